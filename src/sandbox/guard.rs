@@ -6,7 +6,7 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use tempfile::NamedTempFile;
@@ -47,14 +47,24 @@ pub struct Watch<'a> {
     pub grants: Grants,
     #[cfg_attr(target_os = "linux", expect(dead_code, reason = "Landlock has no denials"))]
     pub protected: Vec<PathBuf>,
-    snapshot: Option<Snapshot>,
-    /// Git's lock on the index, if only this command can have made it.
-    index_lock: Option<PathBuf>,
+    pub undo: Undo,
     ignore_list: Option<NamedTempFile>,
     #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     pub stand_in: Option<StandIn>,
-    skipped: Option<Skipped>,
     _turn: Option<(File, MutexGuard<'a, ()>)>,
+}
+
+/// Puts back what a command must not change. The keeper has a copy, in case the runner is killed.
+#[derive(Clone, Default)]
+pub struct Undo(Arc<std::sync::Mutex<Steps>>);
+
+#[derive(Default)]
+struct Steps {
+    snapshot: Option<Snapshot>,
+    /// Git's lock on the index, if only this command can have made it.
+    index_lock: Option<PathBuf>,
+    skipped: Option<Skipped>,
+    done: bool,
 }
 
 impl Guard {
@@ -133,14 +143,14 @@ impl Guard {
         let own = own_list.as_ref().zip(repository.as_ref()).map(|(list, git)| list.patterns(git, &for_command));
         let inside = untracked.filter_map(|path| path.strip_prefix(top).ok());
         let ignore_list = ignored::list(own.transpose()?.unwrap_or_default(), inside, &grants.temp)?;
+        let index_lock = index_lock.filter(|lock| grants.in_writable_tree(lock) && !lock.exists());
+        let steps = Steps { snapshot: snapshot.transpose()?, index_lock, skipped, done: false };
         Ok(Watch {
             grants: for_command,
             protected: protected.unwrap_or_default(),
-            snapshot: snapshot.transpose()?,
-            index_lock: index_lock.filter(|lock| grants.in_writable_tree(lock) && !lock.exists()),
+            undo: Undo(Arc::new(steps.into())),
             ignore_list,
             stand_in,
-            skipped,
             _turn: turn,
         })
     }
@@ -163,22 +173,28 @@ impl Watch<'_> {
     }
 
     /// Returns the protected paths that the command had changed.
-    pub fn finish(mut self) -> io::Result<BTreeSet<PathBuf>> {
-        self.undo()
-    }
-
-    fn undo(&mut self) -> io::Result<BTreeSet<PathBuf>> {
-        let index_lock = self.index_lock.take();
-        let changed = self.snapshot.take().map_or(Ok(BTreeSet::new()), Snapshot::restore)?;
-        // The command's processes are gone, so its lock is stale. If it stays, unmarking says so.
-        let _ = index_lock.map(fs::remove_file);
-        self.skipped.as_mut().map_or(Ok(()), Skipped::unmark).map(|()| changed)
+    pub fn finish(self) -> io::Result<BTreeSet<PathBuf>> {
+        self.undo.run()
     }
 }
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
         // A cancelled command has nobody left to tell.
-        let _ = self.undo();
+        let _ = self.undo.run();
+    }
+}
+
+impl Undo {
+    /// Acts once. It uses and closes no descriptor of the runner's, since the keeper has closed them all.
+    pub fn run(&self) -> io::Result<BTreeSet<PathBuf>> {
+        let mut steps = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if std::mem::replace(&mut steps.done, true) {
+            return Ok(BTreeSet::new());
+        }
+        let changed = steps.snapshot.as_mut().map_or(Ok(BTreeSet::new()), Snapshot::restore)?;
+        // The command's processes are gone, so its lock is stale. If it stays, unmarking says so.
+        let _ = steps.index_lock.as_ref().map(fs::remove_file);
+        steps.skipped.as_mut().map_or(Ok(()), Skipped::unmark).map(|()| changed)
     }
 }

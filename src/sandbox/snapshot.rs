@@ -28,10 +28,11 @@ enum Saved {
     Folder {
         mode: u32,
     },
-    /// A folder that leads to a protected path, and whose other content is free. Open, so that its inode stays its own.
+    /// A folder that leads to a protected path, and whose other content is free.
     Way {
-        mode: u32,
-        original: File,
+        original: Metadata,
+        /// So that its inode stays its own.
+        _open: File,
     },
     /// Leads to a protected path and does not exist. It may become anything but a link.
     NoWay,
@@ -62,7 +63,7 @@ impl Snapshot {
             if !self.entries.contains_key(way) {
                 let saved = match inspect(way)? {
                     None => Saved::NoWay,
-                    Some(found) if found.is_dir() => Saved::Way { mode: found.mode(), original: File::open(way)? },
+                    Some(found) if found.is_dir() => Saved::Way { original: found, _open: File::open(way)? },
                     Some(found) if found.is_symlink() => Saved::Link(fs::read_link(way)?),
                     Some(_) => return Ok(()),
                 };
@@ -129,7 +130,7 @@ impl Snapshot {
     }
 
     /// Returns the paths that had changed. One failure does not keep the others from being put back.
-    pub fn restore(mut self) -> io::Result<BTreeSet<PathBuf>> {
+    pub fn restore(&mut self) -> io::Result<BTreeSet<PathBuf>> {
         self.forget_removed_work_trees();
         let (mut changed, mut failure) = (BTreeSet::new(), None::<(&Path, io::Error)>);
         for (path, saved) in &self.entries {
@@ -179,11 +180,10 @@ impl Snapshot {
                     return Ok(());
                 }
             }
-            Saved::Way { mode, original } => {
-                let original = original.metadata()?;
-                let moved = path.ends_with(".git") && !is(&|now| same(now, &original));
-                let fetched = moved && self.fetch_back(path, &original).is_ok_and(|found| found);
-                if !(ensure_folder(path, *mode)? || fetched) {
+            Saved::Way { original, .. } => {
+                let moved = path.ends_with(".git") && !is(&|now| same(now, original));
+                let fetched = moved && self.fetch_back(path, original).is_ok_and(|found| found);
+                if !(ensure_folder(path, original.mode())? || fetched) {
                     return Ok(());
                 }
             }

@@ -48,6 +48,7 @@ impl Host {
         let model = Model::script(calls.chain([Reply::done()]));
         let run = Run::of(self.agent(&model, args).envs(variables.iter().cloned()));
         assert!(!run.stdout.contains(PRIVATE) && !format!("{:?}", model.requests()).contains(PRIVATE), "{run:?}");
+        assert!(!run.stdout.contains("[redacted:denied_line"), "{run:?}");
         assert!(self.namespaces || !run.stdout.contains("user-namespace"));
         run
     }
@@ -226,18 +227,26 @@ fn a_stopped_or_killed_runner_leaves_files_as_they_were_and_no_process() {
     for signal in [Signal::TERM, Signal::KILL] {
         on_both_hosts(|host, job| {
             job.write(".env", PRIVATE);
-            host.shell("git config http.extraheader 'x: y'");
+            job.write("site.key", PRIVATE).write(".counterfoil/config.toml", "# kept\n");
+            job.write("../deny.toml", "[[permissions.rules]]\ntool = 'read'\nmatch = '*.key'\ndecision = 'deny'\n");
+            host.shell("git add site.key; git commit -qm key; git config http.extraheader 'x: y'");
             let before = (host.mode(".env"), job.read(".git/config"));
             let model = Model::script([Reply::bash(
-                "mkdir .claude; setsid flock file sh -c 'touch began; sleep 300' & sleep 300",
+                "mkdir .claude; rm -r .counterfoil; echo x > .git/hooks/pre-commit; git config core.pager x; \
+                 touch .git/index.lock; mv .git moved; setsid flock file sh -c 'touch began; sleep 300' & sleep 300",
             )]);
-            let mut runner = host.agent(&model, &EDIT).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+            let mut runner = host.agent(&model, &DENY_ENV).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
             wait_until(|| job.path("began").exists());
             kill_process(Pid::from_child(&runner), signal).unwrap();
             runner.wait().unwrap();
-            wait_until(|| (host.mode(".env"), job.read(".git/config")) == before);
+            wait_until(|| job.path(".git").exists() && !job.path(".git/config.withheld").exists());
+            assert_eq!((host.mode(".env"), job.read(".git/config")), before);
             wait_until(|| File::open(job.path("file")).unwrap().try_lock().is_ok());
-            assert!(signal == Signal::KILL || !job.path(".claude").exists());
+            for planted in [".claude", ".git/hooks/pre-commit", ".git/index.lock", "moved"] {
+                assert!(!job.path(planted).exists(), "{signal:?} {planted}");
+            }
+            assert_eq!(job.read(".counterfoil/config.toml"), "# kept\n");
+            assert_eq!(host.shell("git ls-files -v"), "H file\nH site.key\n");
         });
     }
 }

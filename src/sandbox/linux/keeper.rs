@@ -2,8 +2,10 @@
 //!
 //! It is a subreaper, so whatever the command starts stays below it, apart from other commands and from the runner's
 //! trusted children. It kills all of that when the shell exits or its lifeline to the runner closes, as it does even
-//! when the runner is killed. The runner has threads, so nothing here may allocate or lock after the fork.
+//! when the runner is killed. The runner has threads, so nothing here may allocate or lock after the fork while
+//! the runner lives.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -22,7 +24,7 @@ const DEATH_PATIENCE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 /// Starts `shell` below a keeper, and returns the keeper.
 pub fn spawn_kept(mut shell: Command, lifeline: OwnedFd, jail: Option<&Jail>) -> io::Result<Child> {
     let jail = jail.cloned();
-    // SAFETY: `split` makes system calls only; it neither allocates nor locks.
+    // SAFETY: until the runner is dead, `split` makes system calls only; it neither allocates nor locks.
     unsafe { shell.pre_exec(move || split(&lifeline, jail.as_ref())) };
     shell.spawn()
 }
@@ -76,10 +78,18 @@ fn split(lifeline: &OwnedFd, jail: Option<&Jail>) -> io::Result<()> {
     }
     let runner_died = rustix::io::write(lifeline, &keeper.status.unwrap_or(libc::SIGKILL).to_ne_bytes()).is_err();
     if let Some(jail) = jail.filter(|_| runner_died) {
-        jail.locks.return_git_config();
+        clean_up(jail);
     }
     // SAFETY: ends this process without running the runner's destructors.
     unsafe { libc::_exit(0) }
+}
+
+/// Does the dead runner's part. This allocates, which glibc and musl allow after their `fork`.
+fn clean_up(jail: &Jail) {
+    // Otherwise git's pipes would take the numbers of the closed standard streams, and be lost at its exec.
+    let _streams = [(); 3].map(|()| File::open("/dev/null"));
+    let _ = jail.undo.run();
+    jail.locks.return_git_config();
 }
 
 /// Blocks every signal, and returns a descriptor that becomes readable when a child dies.

@@ -19,7 +19,7 @@ use rustix::process::{DumpableBehavior, getpid, set_child_subreaper, set_dumpabl
 
 use super::SandboxError;
 use super::grants::Grants;
-use super::guard::Watch;
+use super::guard::{Undo, Watch};
 pub use keeper::spawn_kept;
 use locks::Locks;
 use namespaces::Namespaces;
@@ -39,6 +39,7 @@ pub struct Jail {
     network: bool,
     namespaces: Option<Namespaces>,
     locks: Arc<Locks>,
+    undo: Undo,
     grants: Arc<Grants>,
     ruleset: Arc<OwnedFd>,
     filter: Arc<[libc::sock_filter]>,
@@ -57,6 +58,7 @@ impl Jail {
             network,
             namespaces: None,
             locks: Arc::default(),
+            undo: Undo::default(),
             grants: Arc::new(grants),
             ruleset: Arc::new(ruleset),
             filter: filter::build(network, false, abi).into(),
@@ -86,7 +88,7 @@ impl Jail {
     /// The jail for one command. Paths in a writable workspace stay locked until it is dropped.
     pub fn for_command(&self, watch: &Watch) -> io::Result<Jail> {
         let grants = &watch.grants;
-        let mut jail = Jail { grants: Arc::new(grants.clone()), ..self.clone() };
+        let mut jail = Jail { grants: Arc::new(grants.clone()), undo: watch.undo.clone(), ..self.clone() };
         // A workspace that is granted entry by entry needs new rules for what the file tools have written since.
         let by_entry = |root: &std::path::Path| grants.hidden.iter().any(|path| path.starts_with(root));
         // So does a git folder outside it, which may now hold the withheld configuration.
