@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,7 @@ use crate::signing::sha256;
 pub const SNAPSHOTS: &str = "snapshots";
 const MANIFEST: &str = "manifest.json";
 
-/// Holds no content: each version is a file beside it, named by its digest, which may be deleted.
+/// Holds no content: each earlier version is a file beside it, named by its digest, which may be deleted.
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
     /// The digest of the journal line before the event that tells of these changes.
@@ -80,7 +81,7 @@ impl Manifest {
         serde_json::from_slice(&fs::read(run.join(SNAPSHOTS).join(MANIFEST)).ok()?).ok()
     }
 
-    /// Keeps every version that holds no secret.
+    /// Keeps every earlier version that holds no secret. A rewind needs only the digest of what a run wrote.
     pub fn keep(
         run: &Path,
         after: String,
@@ -88,25 +89,34 @@ impl Manifest {
         is_secret: impl Fn(&[u8]) -> bool,
     ) -> Result<(), ChangeError> {
         let dir = run.join(SNAPSHOTS);
+        let store = |name: &str, bytes: &[u8]| {
+            fs::File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(0o600)
+                .open(dir.join(name))?
+                .write_all(bytes)
+        };
         let keep = |version: &Version| {
             let mark = Mark::of(version);
             if !is_secret(&version.bytes) {
-                fs::write(dir.join(&mark.sha256), &version.bytes)?;
+                store(&mark.sha256, &version.bytes)?;
             }
             io::Result::Ok(mark)
         };
         let entry = |change: &Change| {
             let bytes = || Name::Bytes(change.path.as_os_str().as_bytes().to_vec());
             let path = change.path.to_str().map_or_else(bytes, |text| Name::Text(text.to_owned()));
-            let [old, new] = [&change.old, &change.new].map(|version| version.as_ref().map(keep).transpose());
-            Ok(Entry { path, old: old?, new: new?, may_be_only_copy: change.may_be_only_copy })
+            let (old, new) = (change.old.as_ref().map(keep).transpose()?, change.new.as_ref().map(Mark::of));
+            Ok(Entry { path, old, new, may_be_only_copy: change.may_be_only_copy })
         };
         let write = || {
-            fs::create_dir_all(&dir)?;
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
             let named = changes.iter().filter(|change| !is_secret(change.path.as_os_str().as_bytes()));
             let files: Vec<_> = named.map(entry).collect::<io::Result<_>>()?;
             let manifest = Self { after, complete: files.len() == changes.len(), files };
-            fs::File::create(dir.join(MANIFEST))?.write_all(&serde_json::to_vec(&manifest)?)
+            store(MANIFEST, &serde_json::to_vec(&manifest)?)
         };
         write().map_err(at(&dir))
     }

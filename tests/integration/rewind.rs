@@ -124,3 +124,23 @@ fn a_moved_ignored_file_needs_force() {
         job.sh(&format!("test ! -e kept && grep -r precious '{}/snapshots'", done["dir"].as_str().unwrap()));
     }
 }
+
+#[test]
+fn snapshots_hold_only_earlier_versions_for_their_owner_until_the_session_is_forgotten() {
+    let job = Job::new();
+    job.sh("printf 'far above\n1\n2\n3\n4\n' > notes; echo untracked value > .env");
+    work(&job, "echo 5 >> notes; echo fresh value | tr a-z A-Z > new.key", &["--export", "../out", "--details"]);
+    let copies = |text| -> Vec<_> {
+        job.files_holding(text).into_iter().filter(|path| path.parent() != job.path("notes").parent()).collect()
+    };
+    let [kept] = &copies("far above")[..] else { panic!("{:?}", copies("far above")) };
+    let folder = kept.parent().unwrap();
+    assert!(folder.ends_with("snapshots") && copies("untracked value").is_empty());
+    assert!(copies("FRESH VALUE").iter().all(|path| path.ends_with("changes.patch")));
+    let modes = job.sh(&format!("cd '{}'; ls -ld .. . * | cut -c1-10", folder.display()));
+    assert_eq!(modes.trim(), "drwx------\ndrwx------\n-rw-------\n-rw-------");
+
+    let session = folder.parent().unwrap().file_name().unwrap().to_str().unwrap();
+    assert_eq!(job.cli(&["sessions", "forget", session, "--yes"]).code, 0);
+    assert!(copies("far above").is_empty());
+}
