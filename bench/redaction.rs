@@ -13,7 +13,7 @@ const SAMPLES: usize = 2000;
 const KNOWN_VALUES: usize = 20;
 
 /// In braces, an alphabet's letter and a length. `{luhn}` and `{iban}` are check digits.
-const FORMATS: [(&str, &[&str]); 19] = [
+const FORMATS: [(&str, &[&str]); 21] = [
     ("GitHub", &["ghp_{a36}", "ghs_{a36}", "github_pat_{a22}_{a59}"]),
     ("GitLab", &["glpat-{u20}", "glrt-{u20}"]),
     ("AWS", &["AKIA{c16}", "aws_secret_access_key = |{b40}"]),
@@ -27,6 +27,8 @@ const FORMATS: [(&str, &[&str]); 19] = [
     ("Private key", &["-----BEGIN PRIVATE KEY-----\n|{b64}\n{b64}\n{b22}==|\n-----END PRIVATE KEY-----"]),
     ("Private key, both ends cut", &["\nid.pem:7:|{b64}|\n", "\n+|{b70}|\n"]),
     ("Password in a URL", &["postgres://app:|{u14}|@db.example.com/app"]),
+    ("Assigned password", &["\nDB_PASSWORD=|{a14}|\n", "password = \"|{l6}{d2}!|\"", "\npassword: |{a16}|\n"]),
+    ("Assigned key", &["\napi_key: |{h32}|\n", "\"client_secret\": \"|{u40}|\"", "\nSECRET_KEY='|{b50}|'"]),
     ("Authorization", &["AUTHORIZATION: basic |{b54}==", "Authorization: Bearer |{h32}"]),
     ("E-mail", &["{l6}.{l8}@example.com", "{l5}+{d2}@mail.{l7}.example"]),
     ("Phone", &["+49 30 {d8}", "+33 6 {d2} {d2} {d2} {d2}", "(202) 555-{d4}", "+447{d9}", "Tel: |020 {d4} {d4}"]),

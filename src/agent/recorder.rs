@@ -4,7 +4,8 @@ use std::cell::{Cell, Ref, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::event::{Content, Event, Payload, SessionEnded, Totals, Verdict};
+use super::screen::NO_LOCAL_MODEL;
+use crate::event::{Content, Event, Payload, Redactions, SessionEnded, ToolStatus, Totals, Verdict};
 use crate::journal::Journal;
 use crate::outcome::{Ending, ErrorCode, Failure, Refusals};
 use crate::redact::Redactor;
@@ -62,10 +63,24 @@ impl<'a> Recorder<'a> {
         Ok(event)
     }
 
-    pub fn record_unshown(&self, mut payload: Payload, mut content: Option<Content>) -> Result<Event, Failure> {
+    /// For an event about text that was masked already, and that no event holds whole.
+    pub fn record_redacted(&self, payload: Payload, redactions: Redactions) -> Result<(), Failure> {
+        self.append(payload, None, redactions).map(|event| self.observer.event(&event))
+    }
+
+    pub fn record_unshown(&self, payload: Payload, mut content: Option<Content>) -> Result<Event, Failure> {
+        let redactions = content.as_mut().map(|content| self.redactor.content(content)).unwrap_or_default();
+        self.append(payload, content, redactions)
+    }
+
+    fn append(
+        &self,
+        mut payload: Payload,
+        mut content: Option<Content>,
+        mut redactions: Redactions,
+    ) -> Result<Event, Failure> {
         // Counted first: tokens are spent whether or not the journal takes the line.
         self.count(&payload);
-        let mut redactions = content.as_mut().map(|content| self.redactor.content(content)).unwrap_or_default();
         match &mut payload {
             Payload::Error { message, .. } => self.redactor.counted(message, &mut redactions),
             Payload::Usage(usage) => usage.raw.retain(|name, _| !self.redactor.finds_secret(name)),
@@ -105,6 +120,10 @@ impl<'a> Recorder<'a> {
                     Verdict::Deny => &mut refusals.denied,
                 };
                 first.get_or_insert_with(|| format!("{tool}: {rule}"));
+            }
+            Payload::ToolResult { tool, status: ToolStatus::Withheld, .. } => {
+                let why = || format!("{tool}: its output is withheld, as {NO_LOCAL_MODEL}");
+                self.refusals.borrow_mut().denied.get_or_insert_with(why);
             }
             _ => {}
         }

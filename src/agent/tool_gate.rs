@@ -16,9 +16,9 @@ use crate::event::{ClassifiedBy, Content, Event, Payload, Purpose, Scope, Shapin
 use crate::hooks::{Hooks, Occasion, Outcome};
 use crate::mcp::Servers;
 use crate::message::{Call, ToolSpec};
-use crate::outcome::{Ending, Failure};
+use crate::outcome::{Ending, ErrorCode, Failure};
 use crate::policy::{Decision, Policy, Subject};
-use crate::tools::{self, Action, Output, Tools};
+use crate::tools::{self, Action, Folded, Output, Tools};
 use crate::workspace::Workspace;
 
 #[derive(Clone, Copy)]
@@ -218,10 +218,15 @@ impl ToolGate<'_> {
             Action::Bash { .. } => self.tracker.commands_can_write,
             _ => false,
         };
+        if matches!(action, Action::Bash { .. } | Action::Mcp { .. }) {
+            self.interrupt.guard(self.tools.learn_committed_secrets()).await?.map_err(|error| {
+                Failure::new(ErrorCode::Sandbox, format!("cannot read the secrets files in git's history: {error}"))
+            })?;
+        }
         if can_write {
             self.interrupt.guard(self.tracker.before_write()).await?.map_err(Failure::from)?;
         }
-        let Output { text, failed, exit_code, source, unfolded_bytes } = match (self.memory.run(&action)?, action) {
+        let Output { text, failed, exit_code, source, folded } = match (self.memory.run(&action)?, action) {
             (Some(output), _) => output,
             (_, Action::Agent { name, prompt }) => self.delegate(call_id, &name, prompt).await?,
             (_, Action::Skill { name }) => self.skill(&name),
@@ -230,11 +235,11 @@ impl ToolGate<'_> {
             }
             (_, action) => self.interrupt.guard(self.tools.run(action)).await?,
         };
-        if let Some(bytes) = unfolded_bytes {
+        if let Some(Folded { bytes, redactions }) = folded {
             // Without folding, no more than the limit would have been sent.
             let saved_tokens = likely_tokens(bytes.min(self.output_limit as u64).saturating_sub(text.len() as u64));
             let folded = Payload::ContextShaped { action: Shaping::Folded, results: 1, saved_tokens, before: None };
-            self.recorder.record(folded, None)?;
+            self.recorder.record_redacted(folded, redactions)?;
         }
         let admitted = source.map_or(Ok(true), |source| self.screen.admits(&source))? && self.screen.admits(&text)?;
         let (status, text) = match (admitted, failed) {

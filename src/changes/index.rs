@@ -72,20 +72,6 @@ fn next_entry(rest: &mut &[u8]) -> Option<(OsString, Tracked)> {
     Some((OsStr::from_bytes(path).to_owned(), Tracked { blob: str::from_utf8(blob).ok()?.to_owned(), seen }))
 }
 
-/// The blobs' bytes, in order. `None` for one that is gone.
-pub fn blobs(git: &Repository, ids: &[&str]) -> Result<Vec<Option<Vec<u8>>>, GitError> {
-    let output = git.output(&["cat-file", "--batch", "--buffer"], (ids.join("\n") + "\n").as_bytes())?;
-    let mut rest = output.as_slice();
-    let mut next = || {
-        let (header, after) = rest.split_at(memchr::memchr(b'\n', rest)? + 1);
-        rest = after;
-        let size: usize = str::from_utf8(header).ok()?.trim_end().rsplit(' ').next()?.parse().ok()?;
-        rest = after.get(size + 1..)?;
-        Some(after[..size].to_vec())
-    };
-    Ok(ids.iter().map(|_| next()).collect())
-}
-
 /// The file of `size` bytes that git stored as `blob`, with or without turning CRLF into LF.
 pub fn checked_out(blob: Vec<u8>, size: u64) -> Option<Vec<u8>> {
     let fits = |bytes: &Vec<u8>| bytes.len() as u64 == size;

@@ -173,7 +173,7 @@ impl Snapshot {
             _ => None,
         });
         let ids: Vec<_> = in_git.collect();
-        let blobs = self.git.as_ref().filter(|_| !ids.is_empty()).map(|git| index::blobs(git, &ids)).transpose()?;
+        let blobs = self.git.as_ref().filter(|_| !ids.is_empty()).map(|git| git.blobs(&ids)).transpose()?;
         let mut blobs = blobs.into_iter().flatten();
         let version = |path: &&OsStr| {
             let Some((stat, kept)) = self.files.get(*path) else { return Ok(None) };

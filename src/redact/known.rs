@@ -7,7 +7,7 @@ use super::{Found, Kind};
 use crate::text::is_break;
 
 /// Shorter values are placeholders for servers that want no key, and would match ordinary words.
-const SHORTEST_SECRET: usize = 8;
+pub const SHORTEST_SECRET: usize = 8;
 const SHORTEST_FRAGMENT: usize = 3;
 const LONGEST_WORD: usize = 14;
 
@@ -56,7 +56,7 @@ impl Known {
     }
 
     pub fn holds_any(&self, text: &str) -> bool {
-        self.0.iter().any(|known| known.finder.find(text.as_bytes()).is_some())
+        self.0.iter().any(|known| known.kind <= Kind::Secret && known.finder.find(text.as_bytes()).is_some())
     }
 
     pub fn holds_key(&self, text: &str) -> bool {
@@ -87,7 +87,7 @@ impl Known {
 }
 
 /// A word such as `postgres`, or a path: masking either everywhere would hide ordinary text.
-fn is_ordinary(value: &str) -> bool {
+pub fn is_ordinary(value: &str) -> bool {
     let is_word = value.len() <= LONGEST_WORD
         && value.bytes().all(|byte| byte.is_ascii_alphabetic())
         && (value.bytes().skip(1).all(|byte| byte.is_ascii_lowercase()) || value.to_ascii_uppercase() == value);

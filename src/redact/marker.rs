@@ -19,6 +19,8 @@ pub enum Kind {
     PrivateKey,
     Token,
     Password,
+    /// A line of a committed secrets file that the policy denies.
+    DeniedLine,
     Pattern,
     Iban,
     Card,
@@ -27,9 +29,9 @@ pub enum Kind {
 }
 
 impl Kind {
-    const HASHED: [Self; 9] = {
+    const HASHED: [Self; 10] = {
         use Kind::*;
-        [Secret, PrivateKey, Token, Password, Pattern, Iban, Card, Email, Phone]
+        [Secret, PrivateKey, Token, Password, DeniedLine, Pattern, Iban, Card, Email, Phone]
     };
 
     pub fn name(self) -> &'static str {
@@ -39,6 +41,7 @@ impl Kind {
             Self::PrivateKey => "private_key",
             Self::Token => "token",
             Self::Password => "password",
+            Self::DeniedLine => "denied_line",
             Self::Pattern => "pattern",
             Self::Iban => "iban",
             Self::Card => "card",

@@ -1,6 +1,8 @@
 //! Keeps secrets and personal data out of all text that is sent, printed or stored.
 
 mod addresses;
+mod assigned;
+mod committed;
 mod content;
 mod known;
 mod marker;
@@ -18,6 +20,7 @@ use std::rc::Rc;
 
 use regex::Regex;
 
+pub use committed::Committed;
 pub use known::names_a_secret;
 pub use marker::{Kind, markers};
 
@@ -45,6 +48,7 @@ pub struct Redactor(Rc<RefCell<State>>);
 struct State {
     marker_key: Option<marker::Key>,
     known: Known,
+    committed: Option<committed::Finder>,
     patterns: Vec<Regex>,
     /// By marker, and in memory only. `None` where two values share a marker.
     masked: HashMap<String, Option<Masked>>,
@@ -66,6 +70,12 @@ impl Redactor {
         self.0.borrow_mut().known.add(value, kind);
     }
 
+    /// These are masked, but are no secrets of the job: the repository has them already.
+    pub fn set_committed(&self, committed: Committed) -> Result<(), aho_corasick::BuildError> {
+        self.0.borrow_mut().committed = committed.finder()?;
+        Ok(())
+    }
+
     pub fn text(&self, text: &mut String) {
         self.counted(text, &mut Redactions::new());
     }
@@ -78,7 +88,7 @@ impl Redactor {
         !self.0.borrow().find(text).is_empty()
     }
 
-    /// Whether `text` holds a value that was added, as opposed to one that only looks like a secret.
+    /// Whether `text` holds a secret of the job, as opposed to one that was found in a file.
     pub fn finds_known(&self, text: &str) -> bool {
         self.0.borrow().known.holds_any(text)
     }
@@ -99,8 +109,9 @@ impl State {
     fn find(&self, text: &str) -> Found {
         let mut found = Found::new();
         self.known.find(text, &mut found);
+        self.committed.iter().for_each(|committed| committed.find(text, &mut found));
         if self.marker_key.is_some() {
-            for detect in [tokens::find, pem::find, addresses::find, numbers::find] {
+            for detect in [tokens::find, pem::find, addresses::find, assigned::find, numbers::find] {
                 detect(text, &mut found);
             }
         }

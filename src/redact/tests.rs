@@ -41,6 +41,18 @@ fn values_are_found_to_the_byte() {
         ("", "secret", "open \\\"sesame\\\" 42", ""),
         ("", "secret", "second-line-7", ""),
         ("cut: ", "secret", "open \"sesame\" ", "\n[more]"),
+        ("PASSWORD=\"", "password", "hunter2hunter2", "\""),
+        ("export DB_PASS=", "password", "Tr0ub4dor!", " # old"),
+        ("  api_key: ", "password", "9f8e7d6c5b4a3921", "\r\n"),
+        ("password = ", "password", "hunter2hunter2", "\n"),
+        ("password: ", "password", "supersecret123", ""),
+        ("{\"client_secret\": \"", "password", "Xy7~q.Lm-2_ab", "\"}"),
+        ("{\\\"clientSecret\\\":\\\"", "password", "Xy7~q.Lm-2_ab", "\\\"}"),
+        ("const API_KEY: &str = \"", "password", "abc123def456", "\";"),
+        ("'passphrase' => '", "password", "correct-horse-battery", "',"),
+        ("env[\"SECRET_KEY\"] = '", "password", "k#2(x9@a!b)zz", "'"),
+        ("mysql --password=", "password", "s3cr3tpw", " app"),
+        ("GET /x?access_token=", "password", "a1b2c3d4e5f6", "&page=2"),
         ("key.pem:3:", "private_key", RANDOM, "\n"),
     ] {
         assert_eq!(shown(&format!("{before}{value}{after}")), format!("{before}<{kind} {value}>{after}"));
@@ -80,6 +92,33 @@ fn ordinary_text_is_unchanged() {
 }
 
 #[test]
+fn code_that_only_names_a_secret_is_unchanged() {
+    let lines = r#"password = read_password(prompt)
+        password = new_password2
+        self.api_key = settings.S3_API_KEY
+        connect(password=password, token=oauth2_token, api_key=self.api_key)
+        secret: Ed25519PrivateKey
+        pub token: Sha256Digest,
+        password: Optional[str] = None
+        let secret = x25519::StaticSecret::random();
+        PASSWORD=${DB_PASSWORD:-} TOKEN=$GITHUB_TOKEN SECRET="$(cat file1)" API_KEY=$S3_KEY2
+        password: ${{ secrets.DB_PASSWORD }}
+        api_key: "<api-key-1234>", client_secret: "your-secret-123", password: "********"
+        API_KEY="{api_key_v2}" password="%(password)s"
+        "password": "Enter 8 letters", "confirmPassword": "Passwort", "resetPassword": "auth/RESET_PASSWORD"
+        CLIENT_SECRET = "client_secret"; SECRET = "S3_SECRET_NAME"; password: "current-password"
+        "registry-auth-token": "^5.0.2-beta.1", "jsonwebtoken": "npm:jose@4.15.5"
+        eos_token = "<|endoftext|>"; token = "punctuation.definition"; nextPageToken: "a1b2c3d4e5f6"
+        POSTGRES_PASSWORD: postgres
+        private_key: /etc/ssl/site2.key
+        /etc/passwd:root:x:0:0
+        print("password: " + name + "1234567")"#;
+    for line in lines.lines() {
+        assert_eq!(shown(line), line);
+    }
+}
+
+#[test]
 fn markers_depend_on_the_seed_alone_and_parts_follow_their_text() {
     let redacted = |seed: &[u8]| {
         let parts = [18, 2].map(|bytes| Part::Text { bytes, fields: Default::default() }).into();
@@ -100,7 +139,7 @@ proptest! {
 
     #[test]
     fn redaction_is_idempotent_reversible_and_keeps_lines(
-        original in "(a@b\\.de|EMP-1|x\ny|ghp_|eyJ|[a-zA-Z0-9]{32}|\\+49 30 |[0-9]{4}|DE89|://|-----(BEGIN|END) PRIVATE KEY-----|Authorization: |Bearer|second-line-7|[-+ .:@=(é語'\\\\n\n\r]){0,14}"
+        original in "(a@b\\.de|EMP-1|x\ny|ghp_|eyJ|[a-zA-Z0-9]{32}|\\+49 30 |[0-9]{4}|DE89|://|-----(BEGIN|END) PRIVATE KEY-----|Authorization: |Bearer|password|api_key=|\"|second-line-7|[-+ .:@=(é語'\\\\n\n\r]){0,14}"
     ) {
         let (redactor, mut text) = (redactor(), original.clone());
         redactor.text(&mut text);

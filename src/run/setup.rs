@@ -21,8 +21,8 @@ use crate::outcome::{Ending, ErrorCode, Failure};
 use crate::policy::{Decision, Policy, Subject};
 use crate::provider::Recording;
 use crate::sandbox::git::Repository;
-use crate::sandbox::{Confinement, Sandbox};
-use crate::tools::Tools;
+use crate::sandbox::{Confinement, PathTest, Sandbox};
+use crate::tools::{History, Tools};
 use crate::workspace::Workspace;
 
 pub struct Ready {
@@ -95,13 +95,18 @@ pub async fn prepare(
     let commands_can_write = !rules.enabled || rules.workspace_writable || !rules.write.is_empty();
     let store = recorder.journal().dir().to_owned();
     let tracker = Arc::new(Tracker::new(workspace.clone(), git.clone(), store, commands_can_write));
+    let read_policy = policy.clone();
+    let read_denied: PathTest = Arc::new(move |path| {
+        let subject = Subject::Path { named: path, resolved: path, outside: false, hidden: false };
+        read_policy.decide("read", subject).verdict == Verdict::Deny
+    });
+    let history = git.clone().map(|git| History { git, read_denied: read_denied.clone() });
     let (classification, commit, files) = (settings.classification.clone(), files.commit(), workspace.clone());
     let classifier = Arc::new(
         off_thread(move || classified::index(&classification, &files, git.as_ref(), commit.as_deref())).await?,
     );
     let by_path = classifier.clone();
 
-    let read_policy = policy.clone();
     let sandbox = Sandbox::start(Confinement {
         enabled: settings.sandbox.enabled,
         workspace: workspace.root().to_owned(),
@@ -112,10 +117,7 @@ pub async fn prepare(
         hidden,
         protected: [settings.files.clone(), hooks.files.clone()].concat(),
         classified: Arc::new(move |path| by_path.covers_path(path)),
-        read_denied: Arc::new(move |path| {
-            let subject = Subject::Path { named: path, resolved: path, outside: false, hidden: false };
-            read_policy.decide("read", subject).verdict == Verdict::Deny
-        }),
+        read_denied,
         environment: host.environment.clone().into_iter().collect(),
         pass_env: settings.sandbox.env.clone(),
         secret_env: secrets::variables(&settings),
@@ -130,7 +132,8 @@ pub async fn prepare(
     let searchable = Arc::new(move |path: &str| {
         search_policy.searchable(path) && (sensitive.load(Relaxed) || search_classifier.file(path).is_none())
     });
-    let tools = Tools::new(workspace.clone(), sandbox, settings.output_limit, searchable, recorder.redactor().clone());
+    let tools =
+        Tools::new(workspace.clone(), sandbox, settings.output_limit, searchable, recorder.redactor().clone(), history);
     let recording = task.record.as_deref().map(Recording::create).transpose()?;
     if let Some(resume) = &resume {
         resume.restore_files(&workspace, &policy, &tracker, host, started).await?;

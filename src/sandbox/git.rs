@@ -40,6 +40,11 @@ impl Repository {
         &self.top
     }
 
+    /// Turns a path from the top into one from the workspace, if it lies there.
+    pub fn in_workspace<'a>(&self, path: &'a str) -> Option<&'a str> {
+        Path::new(path).strip_prefix(self.workspace.strip_prefix(&self.top).ok()?).ok()?.to_str()
+    }
+
     /// Runs in the workspace. Only for commands that leave work tree files unread, such as `rev-parse`, `ls-tree`,
     /// `ls-files`, `rev-list` and `cat-file`: the others can start filters and diff drivers.
     pub fn command(&self, args: &[&str]) -> Command {
@@ -58,6 +63,20 @@ impl Repository {
     /// The stdout of [`Self::command`], given `input`.
     pub fn output(&self, args: &[&str], input: &[u8]) -> Result<Vec<u8>, GitError> {
         Self::feed(self.command(args), args, input)
+    }
+
+    /// The blobs' bytes, in order. `None` for one that is gone.
+    pub fn blobs(&self, ids: &[&str]) -> Result<Vec<Option<Vec<u8>>>, GitError> {
+        let output = self.output(&["cat-file", "--batch", "--buffer"], (ids.join("\n") + "\n").as_bytes())?;
+        let mut rest = output.as_slice();
+        let mut next = || {
+            let (header, after) = rest.split_at(memchr::memchr(b'\n', rest)? + 1);
+            rest = after;
+            let size: usize = str::from_utf8(header).ok()?.trim_end().rsplit(' ').next()?.parse().ok()?;
+            rest = after.get(size + 1..)?;
+            Some(after[..size].to_vec())
+        };
+        Ok(ids.iter().map(|_| next()).collect())
     }
 
     /// `git apply` at the top of the work tree. Git is kept from the repository, so it knows of no filter to run.

@@ -16,12 +16,12 @@ pub async fn run(tools: &Tools, command: &str, timeout: Option<u64>) -> Output {
     let exit = sandbox.run(command, Duration::from_secs(seconds), &mut |chunk| capture.push(chunk)).await;
     // Only a failure needs room for a note.
     let limit = if matches!(exit, Ok(Exit::Code(0))) { tools.output_limit } else { tools.room };
-    let (mut text, unfolded_bytes, source) = match capture.finish(limit) {
+    let (mut text, folded, source) = match capture.finish(limit) {
         Captured::Whole(text) => (text, None, None),
-        Captured::Folded { text, bytes, kept } => {
+        Captured::Folded { text, folded, kept } => {
             let source = kept.original.clone();
             tools.kept.add(kept);
-            (text, Some(bytes), Some(source))
+            (text, Some(folded), Some(source))
         }
     };
     let exit_code = if let Ok(Exit::Code(code)) = exit { Some(code) } else { None };
@@ -37,5 +37,5 @@ pub async fn run(tools: &Tools, command: &str, timeout: Option<u64>) -> Output {
     for note in hint.map(str::to_owned).into_iter().chain(note) {
         cut::add_note(&mut text, &note);
     }
-    Output { text, failed: exit_code != Some(0), exit_code, unfolded_bytes, source }
+    Output { text, failed: exit_code != Some(0), exit_code, folded, source }
 }

@@ -2,7 +2,9 @@
 
 use sha2::{Digest, Sha256};
 
+use super::Folded;
 use super::kept::{self, Kept};
+use crate::event::Redactions;
 use crate::fold::{Folder, Lines, cut};
 use crate::redact::Redactor;
 
@@ -17,13 +19,13 @@ struct Text<'a> {
     bytes: u64,
     /// The whole lines that fit in what may be kept.
     start: String,
-    /// Begun once `start` is complete, with its redacted form.
-    folding: Option<(Folder, String)>,
+    /// Begun once `start` is complete, with its redacted form and what was masked in it.
+    folding: Option<(Folder, String, Redactions)>,
 }
 
 pub enum Captured {
     Whole(String),
-    Folded { text: String, bytes: u64, kept: Kept },
+    Folded { text: String, folded: Folded, kept: Kept },
 }
 
 impl<'a> Capture<'a> {
@@ -46,13 +48,14 @@ impl<'a> Capture<'a> {
         if is_complete && text.start.chars().count() <= limit {
             return Captured::Whole(text.start);
         }
-        let (folder, redacted) = text.folding.take().unwrap_or_else(|| begin(&text.start, text.redactor, text.room));
+        let (folder, redacted, redactions) =
+            text.folding.take().unwrap_or_else(|| begin(&text.start, text.redactor, text.room));
         let name = kept::name(&Sha256::digest(&redacted));
         let part = if is_complete { "all".to_owned() } else { format!("the first {}", redacted.lines().count()) };
         let mut folded = folder.finish();
         cut::add_note(&mut folded, &format!("folded; for {part} lines, read or grep path {name}"));
         let kept = Kept { name, original: text.start.into(), redacted: redacted.into() };
-        Captured::Folded { text: folded, bytes: text.bytes, kept }
+        Captured::Folded { text: folded, folded: Folded { bytes: text.bytes, redactions }, kept }
     }
 }
 
@@ -68,9 +71,9 @@ impl Text<'_> {
 }
 
 /// Redacts first, since some secrets are recognised by the lines around them.
-fn begin(start: &str, redactor: &Redactor, room: usize) -> (Folder, String) {
-    let (mut folder, mut redacted) = (Folder::new(room), start.to_owned());
-    redactor.text(&mut redacted);
+fn begin(start: &str, redactor: &Redactor, room: usize) -> (Folder, String, Redactions) {
+    let (mut folder, mut redacted, mut redactions) = (Folder::new(room), start.to_owned(), Redactions::new());
+    redactor.counted(&mut redacted, &mut redactions);
     redacted.split_inclusive('\n').for_each(|line| folder.push(line));
-    (folder, redacted)
+    (folder, redacted, redactions)
 }

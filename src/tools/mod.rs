@@ -6,6 +6,7 @@ mod cancel;
 mod capture;
 mod edit;
 mod encoding;
+mod history;
 mod kept;
 mod listing;
 mod read;
@@ -14,6 +15,9 @@ mod specs;
 
 use std::sync::Arc;
 
+use tokio::sync::OnceCell;
+
+use crate::event::Redactions;
 use crate::fold::cut;
 use crate::redact::Redactor;
 use crate::sandbox::Sandbox;
@@ -22,6 +26,7 @@ use cancel::Cancel;
 
 pub use action::Action;
 pub use edit::MAX_FILE_BYTES;
+pub use history::History;
 pub use specs::specs;
 
 /// Characters of the output limit that are kept free for a note on what was left out.
@@ -37,17 +42,24 @@ pub struct Output {
     pub failed: bool,
     /// Set when a command ran and exited.
     pub exit_code: Option<i32>,
-    /// The size of a command's output, if it was folded.
-    pub unfolded_bytes: Option<u64>,
+    pub folded: Option<Folded>,
     /// The longer text that `text` was drawn from, unredacted. If that is classified, so is `text`.
     pub source: Option<Arc<str>>,
+}
+
+/// Facts on the whole of a command's output, of which the text shows a part.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Folded {
+    pub bytes: u64,
+    /// What was masked before folding.
+    pub redactions: Redactions,
 }
 
 impl Output {
     pub fn of(result: Result<String, impl ToString>) -> Self {
         let failed = result.is_err();
         let text = result.unwrap_or_else(|error| error.to_string());
-        Self { text, failed, exit_code: None, source: None, unfolded_bytes: None }
+        Self { text, failed, exit_code: None, source: None, folded: None }
     }
 }
 
@@ -95,6 +107,8 @@ pub struct Tools {
     output_limit: usize,
     redactor: Redactor,
     kept: kept::Store,
+    history: Option<Arc<History>>,
+    history_read: OnceCell<()>,
 }
 
 impl Tools {
@@ -105,9 +119,21 @@ impl Tools {
         output_limit: usize,
         searchable: Searchable,
         redactor: Redactor,
+        history: Option<History>,
     ) -> Self {
         let room = output_limit - NOTE_ROOM.min(output_limit / 2);
-        Self { workspace, sandbox, searchable, room, output_limit, redactor, kept: kept::Store::default() }
+        let (history, (kept, history_read)) = (history.map(Arc::new), Default::default());
+        Self { workspace, sandbox, searchable, room, output_limit, redactor, kept, history, history_read }
+    }
+
+    /// Tells the redactor of the secrets that git can print, the first time. Call it before any program runs.
+    pub async fn learn_committed_secrets(&self) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        let Some(history) = self.history.clone() else { return Ok(()) };
+        let learn = || async {
+            let committed = tokio::task::spawn_blocking(move || history.secrets()).await??;
+            Ok(self.redactor.set_committed(committed)?)
+        };
+        self.history_read.get_or_try_init(learn).await.map(drop)
     }
 
     /// Dropping the future stops the work soon after.
@@ -151,11 +177,11 @@ impl Tools {
         let context =
             Context { workspace: self.workspace.clone(), searchable: self.searchable.clone(), room: self.room, cancel };
         match tokio::task::spawn_blocking(move || work(&context)).await.unwrap_or_else(|crash| Err(crash.into())) {
-            Ok(text) => Output { text, failed: false, exit_code: None, unfolded_bytes: None, source: None },
+            Ok(text) => Output { text, failed: false, exit_code: None, folded: None, source: None },
             // An error may quote an argument of any length.
             Err(error) => {
                 let text = cut::head(&error.to_string(), self.room.max(NOTE_ROOM)).to_owned();
-                Output { text, failed: true, exit_code: None, unfolded_bytes: None, source: None }
+                Output { text, failed: true, exit_code: None, folded: None, source: None }
             }
         }
     }

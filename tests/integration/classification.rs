@@ -97,13 +97,13 @@ fn without_a_local_model_a_read_is_refused() {
 }
 
 #[test]
-fn without_a_local_model_classified_output_is_withheld_and_the_run_goes_on() {
+fn without_a_local_model_classified_output_is_withheld_and_the_run_goes_on_to_end_as_denied() {
     let commands = ["git log -p", "git show HEAD~1:hr/old.csv", "sed -n 3p plan.md", "head -1 plan.md"];
     let search = Reply::call("grep", json!({"pattern": "o"}));
     let (job, remote) =
         (company(), Model::script(commands.map(Reply::bash).into_iter().chain([search, Reply::done()])));
     let run = Run::of(&mut job.configure(&remote, RULES).configured(&[]));
-    run.ended("completed", 0);
+    run.says("routing.local").ended("denied", 3);
     let statuses: Vec<_> = run.payloads("ToolResult").into_iter().map(|mut result| result["status"].take()).collect();
     assert_eq!(statuses, ["withheld", "withheld", "withheld", "withheld", "ok"]);
     assert_eq!(run.results()[4].trim(), "notes.txt:1:nothing to hide");
@@ -163,7 +163,7 @@ fn ignoring_linking_re_encoding_or_unmarking_a_file_does_not_declassify_it() {
         job.sh(change);
         let trusted: &[&str] = if change.contains("unmark") { &["--trusted-ref", "base"] } else { &[] };
         let run = Run::of(&mut job.configure(&remote, RULES).configured(trusted));
-        run.ended("completed", 0);
+        assert_eq!(run.code, if run.payloads("ToolResult")[0]["status"] == "withheld" { 3 } else { 0 });
         assert_kept_from(&remote, &run);
     }
 }

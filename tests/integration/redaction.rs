@@ -126,9 +126,8 @@ fn what_the_model_makes_up_is_written_as_it_is_and_recorded_masked() {
     run.ended("completed", 0);
     assert_eq!([job.read("one.txt"), job.read("two.txt")], [content, token()]);
     assert!(!run.stdout.contains(ADDRESS) && !model.requests()[2].text.contains(ADDRESS));
-    // The patch and rewind's snapshots are the files' own bytes.
-    let is_copy =
-        |path: &std::path::Path| path.ends_with("changes.patch") || path.parent().unwrap().ends_with("snapshots");
+    // The patch is the files' own bytes.
+    let is_copy = |path: &std::path::Path| path.ends_with("changes.patch");
     let holders: Vec<_> = job.files_holding(ADDRESS).into_iter().filter(|path| !is_copy(path)).collect();
     assert_eq!(holders, [job.path("one.txt")]);
 }
@@ -166,4 +165,60 @@ fn secrets_in_less_usual_variables_are_known() {
     ];
     let run = Run::of(job.agent(&model, &[]).envs(variables));
     assert_eq!(run.results()[0].matches("[redacted:secret:").count(), 3);
+}
+
+#[test]
+fn what_a_committed_secrets_file_held_is_masked_however_git_prints_it() {
+    let values = ["open sesame now", "k8Zq2LmP0vXw7RtY", "old-horse-battery", "0a1b2c3d4e5f60718293a4b5", "url-pw-771"];
+    let [phrase, unnamed, old, bare, in_url] = values;
+    let job = Job::new();
+    job.write(".env", format!("SMTP_PASS={old}\n")).write("app/master.key", bare).write("README", "my-own-shop\n");
+    job.sh("git init -q; git add .; git commit -qm one; git rm -q app/master.key");
+    let settings = format!("APP=my-own-shop\r\nDB=mysql://app:{in_url}@db/x\r\n");
+    job.write(".env", format!("\u{feff}export DB_PASSWORD='{phrase}' # new\r\nSALT={unnamed}\r\n{settings}"));
+    job.sh("git commit -qam two");
+    job.write("../deny.toml", "[[permissions.rules]]\ntool = 'read'\nmatch = '.env'\ndecision = 'deny'\n");
+    let commands = [
+        "git show HEAD:.env",
+        "git log -p",
+        "git cat-file --batch --batch-all-objects | tr -d '\\0'",
+        "git log -p | sed 's/.*[=:]//'",
+        "cat README; git show HEAD:.env | grep APP >> README",
+    ];
+    for policy in ["read-only", "../deny.toml"] {
+        let model = Model::script(commands.map(Reply::bash).into_iter().chain([Reply::done()]));
+        let run = job.run(&model, &["--policy", "edit", "--policy", policy]);
+        // The repository has these values already, so they are no reason to withhold a patch.
+        run.ended("completed", 0);
+        let (results, sent) = (run.results(), model.requests().pop().unwrap().text);
+        assert!(values.iter().all(|value| !sent.contains(value) && !run.stdout.contains(value)), "{results:?}");
+        assert_eq!(results[0].contains("APP=my-own-shop"), policy == "read-only", "{results:?}");
+        assert!(results[4].starts_with("my-own-shop\n"), "{results:?}");
+    }
+}
+
+#[test]
+fn an_assigned_password_is_masked_and_its_file_can_still_be_edited() {
+    let job = Job::new();
+    let original = "PASSWORD=\"hunter2hunter2\"\napi_key: 9f8e7d6c5b4a3921\npassword = read_password()\n";
+    job.write("settings", original);
+    let shown = job.play([read("settings")], &[]).results().remove(0);
+    assert!(!shown.contains("hunter2") && !shown.contains("9f8e") && shown.contains("= read_password()"), "{shown}");
+
+    let secret = marker(&shown, "password");
+    let edit = json!({"path": "settings", "old": format!("PASSWORD=\"{secret}\""), "new": format!("pw({secret})")});
+    let run = job.play([Reply::call("edit", edit), Reply::bash("cat settings")], &EDIT);
+    run.ended("completed", 0);
+    assert_eq!(job.read("settings"), original.replace("PASSWORD=\"hunter2hunter2\"", "pw(hunter2hunter2)"));
+    assert!(!run.stdout.contains("hunter2") && job.read("../out/changes.patch").contains("+pw(hunter2hunter2)"));
+}
+
+#[test]
+fn what_was_masked_in_folded_output_is_counted_once() {
+    let job = Job::new();
+    job.write("log", format!("{}{ADDRESS}\n{}", "ok\n".repeat(20_000), format!("sent {}\n", token()).repeat(900)));
+    let run = job.play([Reply::bash("cat log")], &EDIT);
+    assert!(run.results()[0].contains("[folded"));
+    let report: Value = serde_json::from_str(&job.read("../out/evidence/report.json")).unwrap();
+    assert_eq!(report["redactions"], json!({"email": 1, "token": 900}));
 }
