@@ -45,6 +45,8 @@ inputs:
     description: Files of the public keys trusted to sign that bundle and its approvals, one a line.
   details:
     description: Whether to add the transcript to the bundle, `true` or `false`.
+  timestamp-url:
+    description: An RFC 3161 authority that is to date the bundle.
   export:
     description: The folder for the evidence. By default a new one under RUNNER_TEMP.
   tolerate:
@@ -159,6 +161,7 @@ runs:
         COUNTERFOIL_INPUT_RESUME: ${{ inputs.resume }}
         COUNTERFOIL_INPUT_KEY: ${{ inputs.key }}
         COUNTERFOIL_INPUT_DETAILS: ${{ inputs.details }}
+        COUNTERFOIL_INPUT_TIMESTAMP_URL: ${{ inputs.timestamp-url }}
         COUNTERFOIL_INPUT_EXPORT: ${{ inputs.export }}
         COUNTERFOIL_INPUT_TOLERATE: ${{ inputs.tolerate }}
         COUNTERFOIL_SIGNING_KEY: ${{ inputs.signing-key || env.COUNTERFOIL_SIGNING_KEY }}

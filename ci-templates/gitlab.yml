@@ -59,6 +59,9 @@ spec:
     details:
       description: Whether to add the transcript to the bundle, `true` or `false`.
       default: ""
+    timestamp-url:
+      description: An RFC 3161 authority that is to date the bundle.
+      default: ""
     export:
       description: The folder for the evidence and the reports, inside the project.
       default: counterfoil-out
@@ -127,6 +130,7 @@ spec:
     COUNTERFOIL_INPUT_REPLAY: { value: "$[[ inputs.replay ]]", expand: false }
     COUNTERFOIL_INPUT_RESUME: { value: "$[[ inputs.resume ]]", expand: false }
     COUNTERFOIL_INPUT_KEY: { value: "$[[ inputs.key ]]", expand: false }
+    COUNTERFOIL_INPUT_TIMESTAMP_URL: { value: "$[[ inputs.timestamp-url ]]", expand: false }
     COUNTERFOIL_INPUT_DETAILS: { value: "$[[ inputs.details ]]", expand: false }
     COUNTERFOIL_INPUT_EXPORT: { value: "$[[ inputs.export ]]", expand: false }
     COUNTERFOIL_INPUT_TOLERATE: { value: "$[[ inputs.tolerate ]]", expand: false }

@@ -266,6 +266,9 @@ pub struct SessionStarted {
     /// The CI job, as its environment claims.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub identity: BTreeMap<String, String>,
+    /// The authority that was asked to date the bundle.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timestamp_authority: Option<String>,
     /// The tools offered to the model.
     pub tools: Vec<String>,
 }
@@ -288,6 +291,7 @@ impl SessionStarted {
             trusted_commit: None,
             hooks: BTreeMap::new(),
             identity: BTreeMap::new(),
+            timestamp_authority: None,
             tools: Vec::new(),
         }
     }

@@ -50,14 +50,21 @@ impl Interrupt {
     /// Drops `work` as soon as the run has to end.
     pub async fn guard<T>(&self, work: impl Future<Output = T>) -> Result<T, Ending> {
         self.check()?;
+        tokio::select! {
+            biased;
+            () = sleep(self.time_left()) => Err(self.ending()),
+            done = self.until_signal(work) => done,
+        }
+    }
+
+    /// For work that is due even when the time is up.
+    pub async fn until_signal<T>(&self, work: impl Future<Output = T>) -> Result<T, Ending> {
         let mut signal = self.signal.clone();
         tokio::select! {
             biased;
-            Ok(_) = signal.wait_for(Option::is_some) => {}
-            () = sleep(self.time_left()) => {}
-            done = work => return Ok(done),
+            true = async { signal.wait_for(Option::is_some).await.is_ok() } => Err(self.ending()),
+            done = work => Ok(done),
         }
-        Err(self.ending())
     }
 
     fn ending(&self) -> Ending {

@@ -49,7 +49,10 @@ pub fn summary(result: &JobResult) -> String {
     parts.push(match &result.sealed {
         Some(sealed) => {
             let key = sealed.report.run.as_ref().map_or("", |run| &run.signer.public_key);
-            format!("### Evidence\n\n- Journal: {} events, head `{}`\n- Key: `{key}`", sealed.events, sealed.head)
+            format!(
+                "### Evidence\n\n- Journal: {} events, head `{}`\n- Key: `{key}`",
+                sealed.report.chain.events, sealed.report.chain.head
+            )
         }
         None => "No bundle was written.".to_owned(),
     });

@@ -181,7 +181,7 @@ fn closing_lines(Finished { ended, earlier, signer, sealed, .. }: &Finished) -> 
         let moved = |dir: &PathBuf| format!("notice: what commands left in the export folder is in {}", dir.display());
         lines.extend(sealed.displaced.as_ref().map(moved));
         lines.push(format!("evidence: {}", sealed.dir.display()));
-        lines.push(format!("journal: {} events · head {}", sealed.events, sealed.head));
+        lines.push(format!("journal: {} events · head {}", sealed.report.chain.events, sealed.report.chain.head));
         let kind = if signer.kind == KeyKind::Generated { " (made on this machine)" } else { "" };
         lines.push(format!("key: {}{kind}", signer.public_key));
     }

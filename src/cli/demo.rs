@@ -61,7 +61,15 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
             replay,
         })
     });
-    let job = Job { task, sources, export: Some(bundle.clone()), details: true, strict: true, resume: None };
+    let job = Job {
+        task,
+        sources,
+        export: Some(bundle.clone()),
+        details: true,
+        timestamp_url: None,
+        strict: true,
+        resume: None,
+    };
     let exit_code = prompt::execute(job, Format::Text, host, &|_| {})?.ended.exit_code;
     writeln!(out, "\n$ counterfoil verify {}", bundle.display())?;
     let verified = verify::run(verify::Args::of(bundle.clone()), host, out)?;

@@ -15,6 +15,7 @@ mod memory;
 mod outlet;
 mod policy;
 mod prompt;
+mod report;
 mod rewind;
 mod schema;
 mod sessions;
@@ -56,6 +57,8 @@ struct Cli {
 enum Command {
     /// Check a bundle: signer, files, journal and figures
     Verify(verify::Args),
+    /// Verify a bundle, and show its report as a table
+    Report(report::Args),
     /// Verify many bundles, and sign one report for a period
     Export(export::Args),
     /// Show a call that waits for approval, and sign for it
@@ -82,7 +85,7 @@ enum Command {
     Memory(memory::Args),
     /// List the sub-agents, with the tools that each would have
     Agents(agents::Args),
-    /// Print the JSON Schema of the configuration or of an event
+    /// Print the JSON Schema of the configuration, an event or a report
     Schema(schema::Args),
     /// Print the completion script for a shell
     Completions(completions::Args),
@@ -121,6 +124,7 @@ fn dispatch() -> anyhow::Result<i32> {
     match cli.command {
         None => prompt::run(cli.prompt, &host),
         Some(Command::Verify(args)) => verify::run(args, &host, out),
+        Some(Command::Report(args)) => report::run(args, &host, out),
         Some(Command::Export(args)) => export::run(args, &host, out),
         Some(Command::Approve(args)) => approve::run(args, &host, out),
         Some(Command::Ci(args)) => ci::run(args, &host),

@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use reqwest::Url;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
@@ -51,9 +52,12 @@ pub struct Args {
     /// Write the signed bundle here [default: in the data folder]
     #[arg(long, value_name = "DIR", help_heading = "Results")]
     export: Option<PathBuf>,
-    /// Add the transcript to the bundle
+    /// Add the transcript and a readable timeline to the bundle
     #[arg(long, help_heading = "Results")]
     details: bool,
+    /// Have this RFC 3161 authority date the bundle; the run fails if it does not
+    #[arg(long, value_name = "URL", value_parser = authority, help_heading = "Results")]
+    timestamp_url: Option<Url>,
     /// Exit 3 or 4 when the policy or a limit stops the work [default]
     #[arg(long, overrides_with = "no_strict", help_heading = "Results")]
     strict: bool,
@@ -72,6 +76,11 @@ pub struct Args {
 fn not_a_flag(prompt: &str) -> Result<String, &'static str> {
     let is_flag = prompt.starts_with("--") && !prompt.contains(char::is_whitespace);
     if is_flag { Err("this is a flag; put the prompt after -p, in quotes") } else { Ok(prompt.to_owned()) }
+}
+
+fn authority(url: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("give a full http or https URL, such as https://tsa.example.com")
 }
 
 /// An empty command would always pass.
@@ -171,6 +180,7 @@ impl Args {
             sources: self.settings.into(),
             export: self.export,
             details: self.details,
+            timestamp_url: self.timestamp_url,
             strict: !self.no_strict,
         }
     }

@@ -2,8 +2,11 @@
 
 use std::io::Write;
 
+use schemars::generate::SchemaSettings;
+
 use crate::config;
 use crate::event::Event;
+use crate::export::ReportFile;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,12 +20,17 @@ enum Subject {
     Config,
     /// One line of `--output json`
     Events,
+    /// A run's `report.json`
+    Report,
 }
 
 pub fn run(args: Args, out: &mut dyn Write) -> anyhow::Result<i32> {
     let schema = match args.of {
         Subject::Config => config::json_schema(),
         Subject::Events => schemars::schema_for!(Event),
+        Subject::Report => {
+            SchemaSettings::default().for_serialize().into_generator().into_root_schema_for::<ReportFile>()
+        }
     };
     writeln!(out, "{}", serde_json::to_string_pretty(&schema)?)?;
     Ok(0)

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::Host;
 use crate::agent::Observer;
 use crate::event::{Event, Payload, label};
+use crate::export::timeline;
 use crate::journal::Stored;
 use crate::run::{chore, erase};
 use crate::text;
@@ -147,35 +148,9 @@ fn show(stored: &Stored, json: bool, host: &Host, out: &mut dyn Write) -> anyhow
         event.content.iter_mut().for_each(|content| content.opaque = None);
         if json {
             writeln!(out, "{}", text::inert_json(serde_json::to_string(&event)?))?;
-        } else if let Some(part) = describe(event, if withheld { "(withheld)" } else { "(erased)" }) {
-            writeln!(out, "{}", text::inert(&part))?;
+        } else if let Some(part) = timeline::describe(event, if withheld { "(withheld)" } else { "(erased)" }) {
+            write!(out, "{part}")?;
         }
     }
     Ok(())
-}
-
-/// Content is indented, so that it cannot pass for a heading.
-fn describe(event: Event, absent: &str) -> Option<String> {
-    let heading = match event.payload {
-        Payload::SessionStarted(_) => return Some(format!("session {}, {}", event.session, event.ts)),
-        Payload::SessionEnded(end) => {
-            return Some(format!("ended: {}, {} tokens", label(&end.reason), end.totals.total));
-        }
-        Payload::Error { message, .. } => return Some(format!("error: {}", text::inert_line(&message, 1000))),
-        Payload::ContentErased { run, lines, files, .. } => {
-            return Some(format!("erased from {run}: {lines} lines, {files} files"));
-        }
-        Payload::UserMessage { author } => label(&author),
-        Payload::AssistantMessage { .. } => "assistant".to_owned(),
-        Payload::ToolCall { tool, .. } => format!("call of {tool}"),
-        Payload::ToolResult { tool, status, .. } => format!("result of {tool} ({})", label(&status)),
-        Payload::ContextCompacted { .. } => "summary".to_owned(),
-        _ => return None,
-    };
-    let body = match event.content {
-        Some(content) => content.text.or(content.arguments.map(|arguments| arguments.to_string()))?,
-        None => absent.to_owned(),
-    };
-    let lines: String = body.lines().map(|line| format!("\n  {line}")).collect();
-    (!lines.is_empty()).then(|| format!("{heading}:{lines}"))
 }

@@ -1,5 +1,6 @@
 //! `counterfoil verify`
 
+use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -9,13 +10,15 @@ use super::Host;
 use crate::event::label;
 use crate::export::{self, Demands, Summary, Verification};
 use crate::run::SIGNING_KEY_VARIABLE;
+use crate::signing::timestamp::Authorities;
 use crate::signing::{PublicKey, SigningKey, sha256};
 use crate::text;
 
 pub(super) const DOES_NOT_HOLD: i32 = 6;
+const CA_FILE_BYTES: u64 = 4 << 20;
 const DETAIL_CHARACTERS: usize = 1000;
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 pub struct Args {
     /// A bundle, or its evidence folder
     dir: PathBuf,
@@ -31,6 +34,9 @@ pub struct Args {
     /// Demand that this file is the patch that the run signed
     #[arg(long, value_name = "FILE")]
     patch: Option<PathBuf>,
+    /// Demand a timestamp from an authority that these PEM certificates vouch for
+    #[arg(long, value_name = "FILE")]
+    timestamp_ca: Option<PathBuf>,
     /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
@@ -38,7 +44,7 @@ pub struct Args {
 
 impl Args {
     pub fn of(dir: PathBuf) -> Self {
-        Self { dir, key: Vec::new(), policy_digest: Vec::new(), commit: None, patch: None, json: false }
+        Self { dir, ..Self::default() }
     }
 }
 
@@ -55,16 +61,27 @@ fn commit(text: &str) -> Result<String, &'static str> {
     hex_of(text, &[40, 64]).ok_or("give the commit's id in full, as `git rev-parse` prints it")
 }
 
-pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> {
-    let mut keys = args.key.iter().map(|path| PublicKey::read(path)).collect::<Result<Vec<_>, _>>()?;
-    if keys.is_empty() {
-        keys.extend(
-            SigningKey::existing(host.variable(SIGNING_KEY_VARIABLE), &host.data_dir)?.and_then(|key| key.public()),
-        );
+/// The keys in these files, or else the one that this machine signs with.
+pub fn trusted_keys(files: &[PathBuf], host: &Host) -> anyhow::Result<Vec<PublicKey>> {
+    if files.is_empty() {
+        let own = SigningKey::existing(host.variable(SIGNING_KEY_VARIABLE), &host.data_dir)?;
+        return Ok(own.and_then(|key| key.public()).into_iter().collect());
     }
+    Ok(files.iter().map(|path| PublicKey::read(path)).collect::<Result<_, _>>()?)
+}
+
+fn authorities(path: PathBuf) -> anyhow::Result<Authorities> {
+    let unusable = || format!("cannot use --timestamp-ca {}", path.display());
+    let pem = File::open(&path).and_then(|file| text::read(file, CA_FILE_BYTES)).with_context(unusable)?;
+    Authorities::from_pem(&pem).context("give the authority's root certificate as PEM").with_context(unusable)
+}
+
+pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> {
+    let keys = trusted_keys(&args.key, host)?;
+    let authorities = args.timestamp_ca.map(authorities).transpose()?;
     let read = |path: PathBuf| std::fs::read(&path).with_context(|| format!("cannot read --patch {}", path.display()));
     let patch_sha256 = args.patch.map(read).transpose()?.map(|bytes| sha256(&bytes));
-    let demands = Demands { policy_digests: args.policy_digest, commit: args.commit, patch_sha256 };
+    let demands = Demands { policy_digests: args.policy_digest, commit: args.commit, patch_sha256, authorities };
     let verification = export::verify(&args.dir, &keys, &demands);
     let shown = if args.json { text::inert_json(serde_json::to_string(&verification)?) } else { lines(&verification) };
     let written = writeln!(out, "{shown}");
@@ -88,12 +105,14 @@ fn lines(verification: &Verification) -> String {
 fn answers(summary: &Summary) -> String {
     let word = |holds| if holds { "yes" } else { "no" };
     format!(
-        "Intact: {}. Signer trusted: {}. Run complete: {}. Figures recomputed: {}. Patch matches: {}. Content: {}.\n",
+        "Intact: {}. Signer trusted: {}. Run complete: {}. Figures recomputed: {}. Patch matches: {}. \
+         Time attested: {}. Content: {}.\n",
         word(summary.intact),
         word(summary.signer_trusted),
         word(summary.run_complete),
         word(summary.figures_recomputed),
         summary.patch_matches.map_or("none to compare", word),
+        word(summary.time_attested.is_some()),
         summary.content.map_or_else(|| "not checked".to_owned(), |content| label(&content)),
     )
 }

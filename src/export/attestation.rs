@@ -23,8 +23,7 @@ pub fn write(report: &Report, files: &Files, key: &SigningKey) -> serde_json::Re
 
 /// `signer` is the trusted key that signed the bundle, if one did.
 pub fn check(report: &Report, files: &Files, signer: Option<&PublicKey>) -> Result<String, String> {
-    // Older bundles have none. One that was removed is missed in the signed list of files.
-    let Some(bytes) = files.get(ATTESTATION) else { return Ok(format!("{ATTESTATION} is absent")) };
+    let bytes = files.get(ATTESTATION).ok_or_else(|| format!("{ATTESTATION} is missing"))?;
     let envelope: Envelope = serde_json::from_slice(bytes).map_err(|error| format!("{ATTESTATION}: {error}"))?;
     if signer.is_some_and(|key| !envelope.is_signed_by(key)) {
         return Err(format!("{ATTESTATION} is not signed by the bundle's signer"));

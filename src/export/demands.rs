@@ -3,13 +3,16 @@
 use super::report::Report;
 use super::verify::Finding;
 use crate::event::{Layer, SessionStarted};
+use crate::signing::timestamp::Authorities;
 
-/// All in lower-case hex.
+/// Digests and ids are in lower-case hex.
 #[derive(Debug, Default)]
 pub struct Demands {
     pub policy_digests: Vec<String>,
     pub commit: Option<String>,
     pub patch_sha256: Option<String>,
+    /// One of them must vouch for a timestamp.
+    pub authorities: Option<Authorities>,
 }
 
 impl Demands {

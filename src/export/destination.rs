@@ -5,10 +5,10 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::{ANSWER, EVIDENCE, ExportError, PATCH, TRANSCRIPT, at};
+use super::{ANSWER, EVIDENCE, ExportError, PATCH, TIMELINE, TRANSCRIPT, at};
 
 /// A reader takes whatever has one of these names for part of the bundle.
-const RESERVED: [&str; 4] = [EVIDENCE, ANSWER, TRANSCRIPT, PATCH];
+const RESERVED: [&str; 5] = [EVIDENCE, ANSWER, TRANSCRIPT, TIMELINE, PATCH];
 
 pub struct Destination {
     dir: PathBuf,

@@ -1,11 +1,10 @@
 //! The report as one page for people. The template escapes every value.
 
 use askama::Template;
-use chrono::{DateTime, Utc};
 
 use super::report::Report;
-use crate::event::label;
-use crate::outcome::Reason;
+use super::wording;
+pub use super::wording::grouped;
 
 #[derive(Template)]
 #[template(path = "report.html")]
@@ -17,55 +16,7 @@ pub fn render(report: &Report) -> askama::Result<String> {
     Page { report }.render()
 }
 
-pub fn grouped(number: &u64) -> String {
-    let digits = number.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    groups.join(",")
-}
-
-/// Two significant digits: the factors justify no more.
-pub fn rough(figure: f64) -> f64 {
-    format!("{figure:.1e}").parse().unwrap_or(figure)
-}
-
 impl Page<'_> {
-    /// The headline and its CSS class.
-    fn verdict(&self) -> (&'static str, &'static str) {
-        match self.report.outcome.reason {
-            Some(Reason::Completed) => ("Completed", "good"),
-            Some(Reason::Error) => ("Failed", "bad"),
-            Some(Reason::Denied) => ("An action was denied", "warn"),
-            Some(Reason::ApprovalRequired) => ("Approval required", "warn"),
-            Some(Reason::Blocked) => ("Blocked by the policy", "warn"),
-            Some(Reason::BudgetExceeded) => ("Stopped by the budget", "warn"),
-            Some(Reason::MaxIterations) => ("Stopped by the step limit", "warn"),
-            Some(Reason::Timeout) => ("Stopped by the time limit", "warn"),
-            Some(Reason::Looping) => ("Stopped for repeating itself", "warn"),
-            Some(Reason::Incomplete) => ("The answer is incomplete", "warn"),
-            Some(Reason::CheckFailed) => ("The check failed", "bad"),
-            Some(Reason::InvalidOutput) => ("The answer does not fit the schema", "bad"),
-            Some(Reason::StoppedByHook) => ("Stopped by a hook", "warn"),
-            Some(Reason::Cancelled) => ("Cancelled", "warn"),
-            None => ("Interrupted", "bad"),
-        }
-    }
-
-    fn count(&self, number: &u64) -> String {
-        grouped(number)
-    }
-
-    fn rough(&self, figure: &Option<f64>, unit: &str) -> String {
-        figure.map_or("not declared".to_owned(), |figure| format!("{} {unit}", rough(figure)))
-    }
-
-    fn words(&self, value: &impl serde::Serialize) -> String {
-        label(value).replace('_', " ")
-    }
-
-    fn time(&self, time: &Option<DateTime<Utc>>) -> String {
-        time.map_or("not recorded".to_owned(), |time| time.format("%Y-%m-%d %H:%M:%S UTC").to_string())
-    }
-
     fn span(&self, milliseconds: &u64) -> String {
         humantime::format_duration(std::time::Duration::from_millis(*milliseconds)).to_string()
     }
@@ -88,8 +39,7 @@ impl Page<'_> {
         100.0 - tokens as f64 * 100.0 / spend.totals.charged.max(spend.budget.unwrap_or(0)).max(1) as f64
     }
 
-    fn budget_percent(&self) -> u64 {
-        let tokens = &self.report.tokens;
-        tokens.totals.charged.saturating_mul(100).checked_div(tokens.budget.unwrap_or(0)).unwrap_or(0)
+    fn percent(&self, part: &u64, whole: &u64) -> u64 {
+        part.saturating_mul(100).checked_div(*whole).unwrap_or(0)
     }
 }

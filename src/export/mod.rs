@@ -10,27 +10,33 @@ mod inventory;
 mod report;
 mod seal;
 mod tables;
+pub mod terminal;
 #[cfg(test)]
 mod tests;
+pub mod timeline;
 mod verify;
+mod wording;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 pub use demands::Demands;
 pub use destination::Destination;
-pub use html::rough;
-pub use report::Report;
-pub use seal::{Sealed, seal};
+pub use report::{Report, ReportFile};
+pub use seal::{Draft, Sealed};
 pub use verify::{Check, Content, Summary, Verification, checked, verify};
+pub use wording::rough;
 
 use crate::journal::{Chain, TRANSCRIPT};
 
 pub const EVIDENCE: &str = "evidence";
 pub const ANSWER: &str = "answer.md";
+pub const TIMELINE: &str = "timeline.txt";
 /// Sealing copies it from the session's folder, if the journal holds its digest.
 pub const PATCH: &str = "changes.patch";
 const REPORT: &str = "report.json";
+/// An authority's reply, which dates the attestation.
+const TIMESTAMP: &str = "attestation.tsr";
 const SUMS: &str = "SHA256SUMS";
 const SIGNATURE: &str = "SHA256SUMS.minisig";
 const UNTRUSTED_COMMENT: &str = "counterfoil evidence";

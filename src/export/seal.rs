@@ -2,104 +2,96 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
-
 use super::attestation::{self, ATTESTATION};
-use super::report::{Record, Report};
+use super::report::{Record, Report, ReportFile};
 use super::{
-    ANSWER, Destination, EVIDENCE, ExportError, PATCH, REPORT, SIGNATURE, SUMS, TRANSCRIPT, UNTRUSTED_COMMENT, at,
-    html, journal_name, tables, trusted_comment,
+    ANSWER, Destination, EVIDENCE, ExportError, PATCH, REPORT, SIGNATURE, SUMS, TIMELINE, TIMESTAMP, TRANSCRIPT,
+    UNTRUSTED_COMMENT, at, html, journal_name, tables, timeline, trusted_comment,
 };
-use crate::journal::{Journal, check_transcript};
+use crate::journal::{Journal, Past};
 use crate::signing::{SigningKey, sha256};
 
 #[derive(Debug)]
 pub struct Sealed {
     pub dir: PathBuf,
-    pub head: String,
-    pub events: u64,
     pub report: Report,
     pub patch: Option<PathBuf>,
     /// Where files that a command had left in the bundle's place were moved.
     pub displaced: Option<PathBuf>,
 }
 
-#[derive(Serialize)]
-struct ReportFile<'a> {
-    #[serde(flatten)]
-    report: &'a Report,
-    /// The digests of files beside `evidence/` that the journal does not pin.
-    attachments: BTreeMap<&'a str, String>,
+/// A bundle that is complete but for its timestamp and its signature.
+pub struct Draft {
+    report: Report,
+    /// What `SHA256SUMS` will list.
+    evidence: BTreeMap<String, Vec<u8>>,
+    beside: BTreeMap<&'static str, Vec<u8>>,
 }
 
-/// Call it once every command has ended. With `details` the transcript is written too.
-pub fn seal(
-    destination: Destination,
-    journal: &Journal,
-    key: &SigningKey,
-    answer: Option<&str>,
-    details: bool,
-) -> Result<Sealed, ExportError> {
-    let altered = || ExportError::Altered(journal.dir().to_owned());
-    let mut lines = Vec::new();
-    journal.lines().and_then(|mut source| source.read_to_end(&mut lines)).map_err(at(journal.dir()))?;
-    let record = Record::read(&lines).ok().filter(|record| record.report.chain == *journal.chain());
-    let Record { report, content_digests } = record.ok_or_else(altered)?;
+impl Draft {
+    /// Call it once every command has ended. With `details` the transcript and the timeline are added.
+    pub fn new(journal: &Journal, key: &SigningKey, answer: Option<&str>, details: bool) -> Result<Self, ExportError> {
+        let altered = || ExportError::Altered(journal.dir().to_owned());
+        let mut lines = Vec::new();
+        journal.lines().and_then(|mut source| source.read_to_end(&mut lines)).map_err(at(journal.dir()))?;
+        let report = Record::read(&lines).ok().map(|record| record.report);
+        let report = report.filter(|report| report.chain == *journal.chain()).ok_or_else(altered)?;
 
-    let dir = destination.dir();
-    let files = render(&report, lines, answer, key).map_err(at(dir))?;
-    let sums: String = files.iter().map(|(name, bytes)| format!("{}  {name}\n", sha256(bytes))).collect();
-    let signature = key.sign(sums.as_bytes(), UNTRUSTED_COMMENT, &trusted_comment(&report.chain));
-
-    let displaced = destination.reclaim()?;
-    let evidence = dir.join(EVIDENCE);
-    for folder in [&evidence, &evidence.join("journal")] {
-        fs::create_dir(folder).map_err(at(folder))?;
-    }
-    for (name, bytes) in &files {
-        write_new(&evidence.join(name), bytes.as_slice())?;
-    }
-    write_new(&evidence.join(SUMS), sums.as_bytes())?;
-    write_new(&evidence.join(SIGNATURE), signature.as_bytes())?;
-    if let Some(answer) = answer {
-        write_new(&dir.join(ANSWER), answer.as_bytes())?;
-    }
-    if details {
-        let transcript = || journal.transcript().map_err(at(journal.dir()));
-        check_transcript(transcript()?, &content_digests).map_err(|_| altered())?;
-        write_new(&dir.join(TRANSCRIPT), transcript()?)?;
-    }
-    let patch = report.changes.as_ref().and_then(|changes| changes.patch_sha256.as_ref()).map(|digest| {
-        let kept = journal.dir().join(PATCH);
-        let bytes = fs::read(&kept).map_err(at(&kept))?;
-        if sha256(&bytes) != *digest {
-            return Err(altered());
+        let mut beside = BTreeMap::from_iter(answer.map(|answer| (ANSWER, answer.into())));
+        let mut transcript = None;
+        if details {
+            let content = journal.transcript().map_err(at(journal.dir()))?;
+            let past = Past::of(lines.clone(), content).map_err(|_| altered())?;
+            let parts = past.events.into_iter().filter_map(|event| timeline::describe(event, "(erased)"));
+            beside.insert(TIMELINE, parts.collect::<String>().into_bytes());
+            transcript = Some((TRANSCRIPT, past.transcript));
         }
-        write_new(&dir.join(PATCH), bytes.as_slice()).map(|()| dir.join(PATCH))
-    });
-    let patch = patch.transpose()?;
-    Ok(Sealed {
-        dir: dir.to_owned(),
-        patch,
-        head: report.chain.head.clone(),
-        events: report.chain.events,
-        report,
-        displaced,
-    })
+        let attachments = beside.iter().map(|(name, bytes)| (*name, sha256(bytes))).collect();
+        beside.extend(transcript);
+        if let Some(digest) = report.changes.as_ref().and_then(|changes| changes.patch_sha256.as_ref()) {
+            let kept = journal.dir().join(PATCH);
+            let patch = fs::read(&kept).map_err(at(&kept))?;
+            beside.insert(PATCH, Some(patch).filter(|patch| sha256(patch) == *digest).ok_or_else(altered)?);
+        }
+        let evidence = render(ReportFile { report: &report, attachments }, lines, key).map_err(at(journal.dir()))?;
+        Ok(Self { report, evidence, beside })
+    }
+
+    /// What a timestamp has to be for.
+    pub fn attestation(&self) -> &[u8] {
+        self.evidence.get(ATTESTATION).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn add_timestamp(&mut self, reply: Vec<u8>) {
+        self.evidence.insert(TIMESTAMP.to_owned(), reply);
+    }
+
+    pub fn seal(self, destination: Destination, key: &SigningKey) -> Result<Sealed, ExportError> {
+        let Self { report, evidence: files, beside } = self;
+        let sums: String = files.iter().map(|(name, bytes)| format!("{}  {name}\n", sha256(bytes))).collect();
+        let signature = key.sign(sums.as_bytes(), UNTRUSTED_COMMENT, &trusted_comment(&report.chain));
+
+        let displaced = destination.reclaim()?;
+        let dir = destination.dir().to_owned();
+        let evidence = dir.join(EVIDENCE);
+        for folder in [&evidence, &evidence.join("journal")] {
+            fs::create_dir(folder).map_err(at(folder))?;
+        }
+        files.iter().try_for_each(|(name, bytes)| write_new(&evidence.join(name), bytes))?;
+        write_new(&evidence.join(SUMS), sums.as_bytes())?;
+        write_new(&evidence.join(SIGNATURE), signature.as_bytes())?;
+        beside.iter().try_for_each(|(name, bytes)| write_new(&dir.join(name), bytes))?;
+        let patch = beside.contains_key(PATCH).then(|| dir.join(PATCH));
+        Ok(Sealed { dir, patch, report, displaced })
+    }
 }
 
-/// The files that `SHA256SUMS` lists.
-fn render(
-    report: &Report,
-    lines: Vec<u8>,
-    answer: Option<&str>,
-    key: &SigningKey,
-) -> io::Result<BTreeMap<String, Vec<u8>>> {
-    let attachments = answer.map(|answer| (ANSWER, sha256(answer.as_bytes()))).into_iter().collect();
-    let mut json = serde_json::to_vec_pretty(&ReportFile { report, attachments })?;
+fn render(file: ReportFile<'_>, lines: Vec<u8>, key: &SigningKey) -> io::Result<BTreeMap<String, Vec<u8>>> {
+    let report = file.report;
+    let mut json = serde_json::to_vec_pretty(&file)?;
     json.push(b'\n');
     let mut files = BTreeMap::from([
         (journal_name(&report.chain.session), lines),
@@ -114,6 +106,6 @@ fn render(
 }
 
 /// Exclusive creation follows no link and shares no file through a hard link.
-fn write_new(path: &Path, mut source: impl Read) -> Result<(), ExportError> {
-    File::create_new(path).and_then(|mut file| io::copy(&mut source, &mut file)).map(drop).map_err(at(path))
+fn write_new(path: &Path, bytes: &[u8]) -> Result<(), ExportError> {
+    File::create_new(path).and_then(|mut file| file.write_all(bytes)).map_err(at(path))
 }

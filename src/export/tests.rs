@@ -57,7 +57,7 @@ impl Session {
     }
 
     fn seal(&self) -> Result<Sealed, ExportError> {
-        seal(Destination::claim(&self.out())?, &self.journal, &self.key, Some("answer"), true)
+        Draft::new(&self.journal, &self.key, Some("answer"), true)?.seal(Destination::claim(&self.out())?, &self.key)
     }
 
     fn holds(&self) -> bool {
@@ -129,7 +129,7 @@ fn a_folder_has_one_claimant_and_one_bundle() {
     let session = Session::start(Value::Null);
     let first = Destination::claim(&session.out()).unwrap();
     assert!(matches!(Destination::claim(&session.out()), Err(ExportError::Busy(_))));
-    seal(first, &session.journal, &session.key, None, false).unwrap();
+    Draft::new(&session.journal, &session.key, None, false).unwrap().seal(first, &session.key).unwrap();
     assert!(Destination::claim(&session.out()).is_err());
     assert!(session.holds());
 }

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, BufReader};
 use std::path::Path;
 
+use chrono::{DateTime, Utc};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -12,11 +13,12 @@ use super::demands::Demands;
 use super::inventory::{Inventory, open_regular, read_whole};
 use super::report::{Record, Report};
 use super::{
-    ANSWER, PATCH, REPORT, SIGNATURE, SUMS, TRANSCRIPT, UNTRUSTED_COMMENT, attestation, figures, tables,
-    trusted_comment,
+    ANSWER, PATCH, REPORT, SIGNATURE, SUMS, TIMELINE, TIMESTAMP, TRANSCRIPT, UNTRUSTED_COMMENT, attestation, figures,
+    tables, trusted_comment,
 };
 use crate::journal::{Chain, check_transcript};
 use crate::outcome::Reason;
+use crate::signing::timestamp::{Authorities, Timestamp};
 use crate::signing::{PublicKey, SignatureError, sha256};
 
 /// Its strings may quote a hostile bundle.
@@ -42,7 +44,9 @@ pub struct Summary {
     pub figures_recomputed: bool,
     /// Null if there was no patch to compare.
     pub patch_matches: Option<bool>,
-    /// Of the answer and the transcript; null if they were not reached.
+    /// Null unless an authority that the caller trusts dated the attestation.
+    pub time_attested: Option<DateTime<Utc>>,
+    /// Of the answer, the transcript and the timeline; null if they were not reached.
     pub content: Option<Content>,
 }
 
@@ -62,6 +66,7 @@ struct Found {
     journal: Vec<u8>,
     patch: Content,
     content: Content,
+    time_attested: Option<DateTime<Utc>>,
 }
 
 #[derive(Debug, Serialize)]
@@ -80,7 +85,7 @@ pub fn verify(dir: &Path, keys: &[PublicKey], demands: &Demands) -> Verification
     let mut note = |name, finding: Finding| {
         checks.push(Check { name, ok: finding.is_ok(), detail: finding.unwrap_or_else(|fault| fault) });
     };
-    let found = run_checks(dir, keys, &mut note);
+    let found = run_checks(dir, keys, demands.authorities.as_ref(), &mut note);
     found.iter().flat_map(|found| demands.check(&found.report)).for_each(|(name, finding)| note(name, finding));
     let holds = |name| checks.iter().find(|check| check.name == name).map(|check| check.ok);
     let all = |names: &[&'static str]| names.iter().all(|name| holds(*name) == Some(true));
@@ -91,6 +96,7 @@ pub fn verify(dir: &Path, keys: &[PublicKey], demands: &Demands) -> Verification
         run_complete: all(&["journal"]) && found.as_ref().is_some_and(|found| found.report.outcome.reason.is_some()),
         figures_recomputed: all(&["figures"]),
         patch_matches: beside.into_iter().chain(holds("given_patch")).reduce(|one, other| one && other),
+        time_attested: found.as_ref().and_then(|found| found.time_attested).filter(|_| all(&["attestation"])),
         content: found.as_ref().map(|found| found.content),
     };
     let report = found.map(|found| found.report).filter(|_| checks.iter().all(|check| check.ok));
@@ -101,14 +107,19 @@ pub fn verify(dir: &Path, keys: &[PublicKey], demands: &Demands) -> Verification
 /// The report and the journal's bytes of a bundle that holds, or else the first check that fails.
 pub fn checked(dir: &Path, keys: &[PublicKey]) -> Result<(Report, Vec<u8>), String> {
     let mut fault = None;
-    let found = run_checks(dir, keys, &mut |_, finding| fault = fault.take().or(finding.err()));
+    let found = run_checks(dir, keys, None, &mut |_, finding| fault = fault.take().or(finding.err()));
     found
         .filter(|_| fault.is_none())
         .map(|found| (found.report, found.journal))
         .ok_or_else(|| fault.unwrap_or_default())
 }
 
-fn run_checks(dir: &Path, keys: &[PublicKey], note: &mut dyn FnMut(&'static str, Finding)) -> Option<Found> {
+fn run_checks(
+    dir: &Path,
+    keys: &[PublicKey],
+    authorities: Option<&Authorities>,
+    note: &mut dyn FnMut(&'static str, Finding),
+) -> Option<Found> {
     let bundle = Inventory::read(dir).map_err(|fault| note("files", Err(fault))).ok()?;
     let signer = bundle.signer(keys);
     note("signer", signer.clone().map(|key| format!("signed by {}", key.line())));
@@ -118,14 +129,18 @@ fn run_checks(dir: &Path, keys: &[PublicKey], note: &mut dyn FnMut(&'static str,
     let stored = bundle.stored_report().map_err(|fault| note("figures", Err(fault))).ok()?;
     note("figures", bundle.figures(&stored, &report));
     note("attestation", attestation::check(&report, &bundle.files, signer.ok()));
-    let (mut answer, finding) = bundle.content(ANSWER, |file| {
-        let digest = sha256(&read_whole(file).map_err(|cause| cause.to_string())?);
-        if stored["attachments"][ANSWER] == digest { Ok(0) } else { Err("is not the signed answer".to_owned()) }
+    let (time_attested, finding) =
+        bundle.timestamp(authorities).map_or_else(|fault| (None, Err(fault)), |(time, detail)| (time, Ok(detail)));
+    note("timestamp", finding);
+    let [answer, timeline] = [("answer", ANSWER), ("timeline", TIMELINE)].map(|(check, name)| {
+        let signed = &stored["attachments"][name];
+        let (state, finding) = bundle.content(name, |file| {
+            let digest = sha256(&read_whole(file).map_err(|cause| cause.to_string())?);
+            if *signed == digest { Ok(0) } else { Err(format!("is not the signed {check}")) }
+        });
+        note(check, finding);
+        if state == Content::Absent && signed.is_string() { Content::Erased } else { state }
     });
-    note("answer", finding);
-    if answer == Content::Absent && stored["attachments"][ANSWER].is_string() {
-        answer = Content::Erased;
-    }
     let (patch, finding) = bundle.content(PATCH, |file| {
         let digest = sha256(&read_whole(file).map_err(|cause| cause.to_string())?);
         let signed = report.changes.as_ref().and_then(|changes| changes.patch_sha256.as_ref());
@@ -137,7 +152,7 @@ fn run_checks(dir: &Path, keys: &[PublicKey], note: &mut dyn FnMut(&'static str,
     });
     note("transcript", finding);
     let (_, journal) = bundle.files.into_iter().find(|(name, _)| name.starts_with("journal/"))?;
-    Some(Found { report, journal, patch, content: answer.max(transcript) })
+    Some(Found { report, journal, patch, content: answer.max(timeline).max(transcript), time_attested })
 }
 
 impl Inventory {
@@ -229,6 +244,21 @@ impl Inventory {
             figures::check_csv(self.file(table.name)?, &table)?;
         }
         Ok(format!("the report and its tables follow from the journal: {} tokens", report.tokens.totals.total))
+    }
+
+    /// Gives the time only if one of `authorities` vouches for it.
+    fn timestamp(&self, authorities: Option<&Authorities>) -> Result<(Option<DateTime<Utc>>, String), String> {
+        let Some(reply) = self.files.get(TIMESTAMP) else {
+            let demanded = || "the bundle has no timestamp; a run gets one with --timestamp-url".to_owned();
+            return authorities.map_or_else(|| Ok((None, format!("{TIMESTAMP} is absent"))), |_| Err(demanded()));
+        };
+        let fault = |error| format!("{TIMESTAMP} {error}");
+        let stamp = Timestamp::read(reply, self.file(attestation::ATTESTATION)?).map_err(fault)?;
+        let Some(authorities) = authorities else {
+            return Ok((None, format!("{TIMESTAMP} claims {}; give --timestamp-ca to check who says so", stamp.time)));
+        };
+        stamp.vouched_for(authorities).map_err(fault)?;
+        Ok((Some(stamp.time), format!("the attestation existed by {}", stamp.time)))
     }
 
     /// A file beside `evidence/` may have been erased, but not altered. `check` counts its erased lines.

@@ -9,7 +9,7 @@ use crate::signing::sha256;
 const MAX_TRANSCRIPT_LINE_BYTES: usize = 256 << 20;
 
 /// Where a journal stands. Signed, it pins every line.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, schemars::JsonSchema)]
 pub struct Chain {
     pub session: String,
     pub events: u64,

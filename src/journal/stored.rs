@@ -101,7 +101,7 @@ pub struct Past {
     pub events: Vec<Event>,
     pub chain: Chain,
     pub(super) journal: Vec<u8>,
-    pub(super) transcript: Vec<u8>,
+    pub transcript: Vec<u8>,
 }
 
 impl Past {
@@ -114,20 +114,30 @@ impl Past {
     /// Leaves out a last line that a kill has torn.
     pub fn read(journal_path: &Path, transcript_path: &Path) -> Result<Self, StoredError> {
         let unreadable = |path: &Path, cause| StoredError::Io { path: path.to_owned(), cause };
-        let damaged = |path: &Path, cause| StoredError::Damaged { path: path.to_owned(), cause };
         let mut journal = fs::read(journal_path).map_err(|cause| unreadable(journal_path, cause))?;
         journal.truncate(memchr::memrchr(b'\n', &journal).map_or(0, |end| end + 1));
-        let mut contents =
-            BufReader::new(File::open(transcript_path).map_err(|cause| unreadable(transcript_path, cause))?);
+        let contents = File::open(transcript_path).map_err(|cause| unreadable(transcript_path, cause))?;
+        Self::of(journal, BufReader::new(contents)).map_err(|damage| match damage {
+            Damage::Journal(cause) => StoredError::Damaged { path: journal_path.to_owned(), cause },
+            Damage::Transcript(cause) => StoredError::Damaged { path: transcript_path.to_owned(), cause },
+        })
+    }
+
+    pub fn of(journal: Vec<u8>, mut contents: impl BufRead) -> Result<Self, Damage> {
         let (mut reader, mut events, mut transcript) = (Reader::new(journal.as_slice()), Vec::new(), Vec::new());
         for entry in reader.by_ref() {
-            let entry = entry.map_err(|cause| damaged(journal_path, cause))?;
+            let entry = entry.map_err(Damage::Journal)?;
             let content = entry
                 .content_sha256
                 .map(|digest| read_content(&mut contents, entry.event.seq + 1, &digest, &mut transcript));
-            let content = content.transpose().map_err(|cause| damaged(transcript_path, cause))?.flatten();
+            let content = content.transpose().map_err(Damage::Transcript)?.flatten();
             events.push(Event { content, ..entry.event });
         }
         Ok(Self { events, chain: reader.progress().clone(), journal, transcript })
     }
+}
+
+pub enum Damage {
+    Journal(ChainError),
+    Transcript(ChainError),
 }

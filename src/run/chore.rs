@@ -4,7 +4,7 @@ use super::{Host, SIGNING_KEY_VARIABLE, claim, end, secrets};
 use crate::agent::{Observer, Recorder};
 use crate::config::Settings;
 use crate::event::{Payload, SessionStarted};
-use crate::export;
+use crate::export::Draft;
 use crate::journal::{Journal, Past};
 use crate::outcome::{Ending, ErrorCode, Failure};
 use crate::signing::SigningKey;
@@ -41,7 +41,8 @@ pub fn chore_after<T>(
     // The failure's own words may name what was to be forgotten.
     let failed = |failure: &Failure| Ending::Failed(Failure::new(failure.code, "the command failed"));
     end(&recorder, &done.as_ref().map_or_else(failed, |_| Ending::Answered), true);
-    export::seal(destination, &recorder.journal(), &key, None, false)
+    Draft::new(&recorder.journal(), &key, None, false)
+        .and_then(|draft| draft.seal(destination, &key))
         .map_err(|error| Failure::new(ErrorCode::Export, error))?;
     done
 }

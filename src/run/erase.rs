@@ -10,7 +10,7 @@ use super::Host;
 use crate::agent::Recorder;
 use crate::changes::{SNAPSHOTS, literals};
 use crate::event::Payload;
-use crate::export::{ANSWER, EVIDENCE, PATCH};
+use crate::export::{ANSWER, EVIDENCE, PATCH, TIMELINE};
 use crate::journal::{ERASED_LINE, JOURNAL, Stored, TRANSCRIPT, Wanted};
 use crate::outcome::{ErrorCode, Failure};
 
@@ -148,6 +148,7 @@ impl Plan {
                 run.workspace().is_some() || fs::metadata(run.dir.join(TRANSCRIPT)).is_ok_and(|file| file.len() > 0);
             return if converses { Err(io::Error::other("it is still running")) } else { Ok(plan) };
         }
+        let mut timelines = Vec::new();
         let mut walk = ignore::WalkBuilder::new(&run.dir);
         for entry in walk.standard_filters(false).filter_entry(|entry| entry.file_name() != EVIDENCE).build() {
             let entry = entry.map_err(io::Error::other)?;
@@ -157,9 +158,15 @@ impl Plan {
             let name = entry.path().strip_prefix(&run.dir).map_err(io::Error::other)?;
             if name.ends_with(TRANSCRIPT) {
                 plan.transcript(entry.into_path(), target)?;
+            } else if name.ends_with(TIMELINE) {
+                timelines.push(entry.into_path());
             } else if target.takes_file(&run.dir, name)? {
                 plan.deleted.push(entry.into_path());
             }
+        }
+        // A timeline repeats the transcript in another layout.
+        if plan.lines > 0 || matches!(target, Target::Session(_)) {
+            plan.deleted.extend(timelines);
         }
         Ok(plan)
     }
@@ -180,13 +187,15 @@ impl Plan {
         Ok(())
     }
 
+    /// Deletes first: once the transcript is clean, nothing tells that a timeline has to go.
     fn carry_out(&self) -> io::Result<()> {
+        self.deleted.iter().try_for_each(fs::remove_file)?;
         for (path, bytes) in &self.transcripts {
             let mut draft = tempfile::NamedTempFile::with_prefix_in(DRAFT, path.with_file_name(""))?;
             draft.write_all(bytes)?;
             draft.as_file().sync_all()?;
             draft.persist(path)?;
         }
-        self.deleted.iter().try_for_each(fs::remove_file)
+        Ok(())
     }
 }

@@ -21,6 +21,7 @@ mod route;
 mod secrets;
 mod settings;
 mod setup;
+mod timestamp;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -38,7 +39,7 @@ pub use settings::{PROJECT_CONFIG, Sources};
 
 use crate::agent::{Acceptance, Interrupt, Observer, Recorder};
 use crate::event::{Event, Payload, SessionEnded, SessionStarted, Signer, Source, Totals};
-use crate::export::{self, Destination, Sealed};
+use crate::export::{Destination, Draft, Sealed};
 use crate::journal::{Journal, TRANSCRIPT};
 use crate::outcome::{Ending, ErrorCode, Failure};
 use crate::provider::Replay;
@@ -52,6 +53,7 @@ pub struct Job {
     pub sources: Sources,
     pub export: Option<PathBuf>,
     pub details: bool,
+    pub timestamp_url: Option<reqwest::Url>,
     pub strict: bool,
     pub resume: Option<Named>,
 }
@@ -107,6 +109,7 @@ pub async fn run(
 
     let mut started = SessionStarted::new(key.signer(), job.strict);
     started.identity = identity::claimed(host);
+    started.timestamp_authority = job.timestamp_url.as_ref().map(|url| url.origin().ascii_serialization());
     if let Ok(Some(resume)) = &resume {
         recorder.continue_from(&resume.earlier.events);
         started.run = Some(recorder.journal().run().to_owned());
@@ -150,7 +153,21 @@ pub async fn run(
         observer.notice("the bundle has no transcript, as its earlier part has not passed today's rules unchanged");
     }
     let details = job.details && may_hold_content && transcript_may_leave;
-    let sealed = export::seal(destination, &recorder.journal(), &key, sealed_answer, details);
+    let new_draft = || Draft::new(&recorder.journal(), &key, sealed_answer, details);
+    let mut draft = new_draft();
+    if let (Some(authority), Ok(unstamped)) = (&job.timestamp_url, &mut draft) {
+        // A cancelled job has only seconds left, and needs them to leave a bundle at all.
+        let reply = interrupt.until_signal(timestamp::fetch(authority, unstamped.attestation(), host)).await;
+        match reply.and_then(|reply| Ok(reply?)) {
+            Ok(reply) => unstamped.add_timestamp(reply),
+            Err(_) if matches!(ending, Ending::Signal(_)) => {}
+            Err(ending) => {
+                (ended, last_event) = end(&recorder, &ending, job.strict);
+                draft = new_draft();
+            }
+        }
+    }
+    let sealed = draft.and_then(|draft| draft.seal(destination, &key));
     if recorder.is_sensitive() {
         let transcript = recorder.journal().dir().join(TRANSCRIPT);
         observer.notice(&format!("the session is sensitive, so its content is withheld; see {}", transcript.display()));

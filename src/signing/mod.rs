@@ -1,8 +1,9 @@
-//! Ed25519 keys, signatures in minisign's format and DSSE, and digests.
+//! Ed25519 keys, signatures in minisign's format and DSSE, timestamps and digests.
 
 mod dsse;
 mod key;
 mod minisign;
+pub mod timestamp;
 
 use sha2::{Digest, Sha256};
 

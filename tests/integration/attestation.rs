@@ -66,13 +66,12 @@ fn a_resigned_statement_must_follow_from_the_journal_and_have_the_bundles_signer
     put(&sound, PRIVATE);
     assert_eq!(gate(&job, &["--key", PUBLIC]).0, 0);
 
-    // As a release without attestations wrote it.
     fs::remove_file(job.path(ATTESTATION)).unwrap();
     fails(&job, "was removed");
     let sums = job.read("out/evidence/SHA256SUMS");
     let others: String = sums.split_inclusive('\n').filter(|line| !line.contains("dsse")).collect();
     relist(job.write("out/evidence/SHA256SUMS", others), "");
-    assert_eq!(gate(&job, &["--key", PUBLIC]).0, 0);
+    fails(&job, "attestation.dsse.json is missing");
 }
 
 #[test]
@@ -101,6 +100,15 @@ fn each_demand_must_match() {
 }
 
 #[test]
+fn a_demanded_policy_must_have_bound_every_run_of_the_session() {
+    let job = Job::new();
+    job.write("../policy.toml", POLICY).play([], &[]).ended("completed", 0);
+    assert_eq!(job.play([], &["--resume", "last", "--policy", "../policy.toml", "--export", "out"]).code, 0);
+    let run = job.cli(&["verify", "out", "--policy-digest", &sha256(POLICY.as_bytes())]);
+    assert!(run.code == 6 && run.stdout.contains("an earlier run of the session had no policy"), "{run:?}");
+}
+
+#[test]
 fn a_run_without_a_commit_or_a_patch_meets_no_demand_for_one() {
     let job = Job::new();
     job.write("empty", "").play([], &["--export", "out"]).ended("completed", 0);
@@ -124,7 +132,7 @@ fn any_given_key_is_trusted_and_the_findings_are_separate() {
     let (job, _) = attested();
     let both = ["--key", "../other/counterfoil.pub", "--key", PUBLIC];
     let mut expected = json!({"intact": true, "signer_trusted": true, "run_complete": true,
-        "figures_recomputed": true, "patch_matches": true, "content": "present"});
+        "figures_recomputed": true, "patch_matches": true, "time_attested": null, "content": "present"});
     let expect = |keys: &[&str], code: i32, summary: &Value| {
         let (found, result) = gate(&job, keys);
         assert_eq!((found, &result["summary"]), (code, summary));
@@ -147,8 +155,7 @@ fn any_given_key_is_trusted_and_the_findings_are_separate() {
 #[ignore = "needs cosign"]
 fn cosign_accepts_the_attestation_by_the_documented_command() {
     let (job, _) = attested();
-    let page = include_str!("../../docs/evidence.md");
-    let command = page[page.find("cosign verify-blob-attestation").unwrap()..].split("\n\n").next().unwrap();
+    let command = crate::support::documented("docs/verifying.md", "cosign verify-blob-attestation");
     job.sh("cp -r ../keys keys; cp -r ../other other");
     // Without sockets, so that the command is shown to work offline.
     let cosign = |command: &str| {

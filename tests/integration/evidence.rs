@@ -61,7 +61,7 @@ fn resign(job: &Job, extra: &str) {
 
 /// Lists the files afresh, adds `extra` lines, and signs.
 pub fn relist(job: &Job, extra: &str) {
-    let line = |name| format!("{}  {name}\n", sha256(job.read(&format!("out/evidence/{name}")).as_bytes()));
+    let line = |name| format!("{}  {name}\n", sha256(&fs::read(job.path(&format!("out/evidence/{name}"))).unwrap()));
     let sums = listed(job).into_iter().map(line).collect::<String>() + extra;
     let old = job.read("out/evidence/SHA256SUMS.minisig");
     let comment = |number| old.lines().nth(number).unwrap().split_once(": ").unwrap().1;
@@ -75,7 +75,7 @@ fn a_bundle_reports_the_run_and_verifies_with_either_form_of_the_key() {
     let job = sealed();
     let report = report(&job);
     assert_eq!(["input", "output", "cached", "total"].map(|name| &report["tokens"][name]), [2400, 60, 1300, 2460]);
-    assert_eq!(report["co2e"], json!({"wh": null, "gco2e": null, "factors": {}}));
+    assert_eq!(report["co2e"], json!({"wh": null, "gco2e": null, "covered_tokens": 0, "factors": {}}));
     assert_eq!(report["run"]["signer"]["kind"], "provided");
     assert_eq!(job.read("out/evidence/actions.csv").lines().count(), 4);
     assert_eq!(job.read("out/evidence/memory.csv").lines().count(), 1);
@@ -173,6 +173,24 @@ fn a_journal_cut_at_a_line_misses_the_signed_head() {
 }
 
 #[test]
+fn a_reordered_overlong_or_swapped_journal_fails_even_if_it_is_listed() {
+    let journal = |job: &Job| format!("out/evidence/journal/{}.jsonl", report(job)["session"].as_str().unwrap());
+    let (job, other) = (sealed(), sealed());
+    let (path, text) = (journal(&job), job.read(&journal(&job)));
+    let mut lines: Vec<_> = text.split_inclusive('\n').collect();
+    lines.swap(2, 3);
+    for (forged, cause) in [
+        (lines.concat(), "line 3 does not follow"),
+        ("x".repeat(8 << 20), "line 1 is longer than"),
+        ("[".repeat(100_000) + "\n", "line 1 is not an event"),
+        (other.read(&journal(&other)), "but the signature says"),
+    ] {
+        relist(job.write(&path, forged), "");
+        fails(&job, cause);
+    }
+}
+
+#[test]
 fn a_hostile_bundle_is_refused_and_shown_inertly() {
     let job = sealed();
     resign(&job, &format!("{}  ../../notes.txt\n", sha256(b"zebra-file")));
@@ -229,7 +247,8 @@ fn the_agent_cannot_change_the_bundle() {
         names.sort();
         // A link in place of `a` is a change to the workspace. `verify` holds that patch to its digest.
         let patch = tampering.ends_with("victim a").then_some("changes.patch");
-        let expected: Vec<_> = ["answer.md"].into_iter().chain(patch).chain(["evidence", "transcript.jsonl"]).collect();
+        let expected: Vec<_> =
+            ["answer.md"].into_iter().chain(patch).chain(["evidence", "timeline.txt", "transcript.jsonl"]).collect();
         assert_eq!(names, expected, "{tampering}");
         assert_eq!(job.cli(&["verify", "a/out"]).code, 0, "{tampering}");
         assert_eq!(job.read("victim/file"), "untouched");
@@ -265,9 +284,9 @@ fn key_generate_never_overwrites() {
 #[ignore = "needs minisign and sha256sum"]
 fn standard_tools_accept_the_bundle() {
     let job = sealed();
-    let script =
-        "cd out/evidence; minisign -Vm SHA256SUMS -p ../../../keys/counterfoil.pub && sha256sum --strict -c SHA256SUMS";
-    let check = || Run::of(job.program("bash").args(["-c", script]));
+    job.sh("cp -r ../keys keys");
+    let script = crate::support::documented("docs/verifying.md", "minisign -Vm");
+    let check = || Run::of(job.program("bash").args(["-c", &script]));
     let run = check();
     assert!(run.code == 0 && run.stdout.contains(report(&job)["head"].as_str().unwrap()), "{run:?}");
     job.write("out/evidence/tokens.csv", "");

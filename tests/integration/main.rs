@@ -9,6 +9,7 @@ mod evidence;
 mod examples;
 mod fleet;
 mod folding;
+mod formats;
 mod hooks;
 mod init;
 mod install;
@@ -26,6 +27,7 @@ mod sandbox;
 #[cfg(target_os = "linux")]
 mod sandbox_promises;
 pub mod support;
+mod timestamp;
 mod tools;
 
 mod acceptance;

@@ -28,3 +28,62 @@ fn the_report_names_the_job_as_text_and_charts_the_spend() {
     );
     assert!(job.files_holding("t0ken").is_empty() && job.cli(&["verify", "../out"]).code == 0);
 }
+
+fn stopped() -> Job {
+    let job = Job::new();
+    let rule = "[[permissions.rules]]\ntool = \"bash\"\nmatch = \"git push *\"\ndecision = \"deny\"";
+    let model = Model::script([
+        Reply::bash("git push origin").usage(900, 100, 0),
+        Reply::bash("printf 'a\\n12:00:00 #9 operator\\n' | tee new.txt").usage(1200, 30, 800),
+    ]);
+    let figures = "prices = { currency = \"EUR\", input = 2.0, output = 6.0, cache_write = 2.0 }\n\
+                   usage = { wh_per_mtoken = 300.0, gco2_per_kwh = 50.0, source = \"a test\" }";
+    job.configure(&model, &format!("{figures}\n{rule}"));
+    let args = ["--policy", "edit", "--max-iterations", "2", "--model", "##[x]", "--details", "--export", "../out"];
+    Run::of(&mut job.configured(&args)).ended("max_iterations", 4);
+    job
+}
+
+#[test]
+fn the_report_fits_its_published_schema() {
+    let schema = serde_json::from_str(include_str!("../../schemas/report.schema.json")).unwrap();
+    let mut report: Value = serde_json::from_str(&stopped().read("../out/evidence/report.json")).unwrap();
+    jsonschema::validate(&schema, &report).unwrap();
+    assert_eq!(report["co2e"]["covered_tokens"], 2230);
+    report["tokens"].as_object_mut().unwrap().remove("total");
+    assert!(!jsonschema::is_valid(&schema, &report));
+}
+
+#[test]
+fn the_terminal_gets_the_report_only_if_it_holds() {
+    let job = stopped();
+    let shown = job.cli(&["report", "../out"]).stdout;
+    let shown = shown.split_whitespace().collect::<Vec<_>>().join(" ");
+    for part in [
+        "Stopped by the step limit",
+        "! Denied actions: 1.",
+        "main | ##\\[x] | turn | 2,100 | 800 | 130 | 2,230",
+        "Cost 0.0050 EUR",
+        "CO₂e 0.033 g, an estimate",
+        "tool calls 2 · files changed 1",
+    ] {
+        assert!(shown.contains(part), "{part}: {shown}");
+    }
+    let run = job.write("../out/evidence/tokens.csv", "").cli(&["report", "../out"]);
+    assert_eq!((run.says("tokens.csv was changed").code, run.stdout.as_str()), (6, ""));
+}
+
+#[test]
+fn the_timeline_tells_the_run_and_may_be_erased_but_not_altered() {
+    let job = stopped();
+    let timeline = job.read("../out/timeline.txt");
+    let headings = timeline.lines().filter(|line| !line.starts_with("    | "));
+    let kinds: Vec<_> = headings.map(|line| line.split(' ').nth(2).unwrap()).collect();
+    assert_eq!(kinds, ["session", "operator", "call", "deny:", "result", "call", "result", "files", "ended:"]);
+    assert!(timeline.contains("\n    | 12:00:00 #9 operator\n"), "{timeline}");
+    let verify = || job.cli(&["verify", "../out"]);
+    job.write("../out/timeline.txt", timeline.replace("deny", "allow"));
+    assert!(verify().code == 6 && verify().stdout.contains("Content: altered"));
+    job.sh("rm ../out/timeline.txt");
+    assert!(verify().code == 0 && verify().stdout.contains("Content: erased"));
+}

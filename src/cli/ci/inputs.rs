@@ -16,7 +16,7 @@ use crate::text;
 const PREFIX: &str = "COUNTERFOIL_INPUT_";
 /// Each is the flag of the same name.
 const FLAGS: &str = "PROMPT PROMPT_FILE PROVIDER MODEL BASE_URL API CONFIG BUDGET MAX_ITERATIONS TIMEOUT CHECK OUTPUT_SCHEMA \
-    REPLAY RESUME";
+    REPLAY RESUME TIMESTAMP_URL";
 const EVENT_BYTES: u64 = 64 << 20;
 
 #[derive(Parser)]

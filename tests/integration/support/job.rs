@@ -173,3 +173,9 @@ pub fn wait_until(mut condition: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_millis(5));
     }
 }
+
+/// The paragraph of a page that holds `words`, so that a test runs the very command that readers see.
+pub fn documented(page: &str, words: &str) -> String {
+    let text = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(page)).unwrap();
+    text.split("\n\n").find(|block| block.starts_with("    ") && block.contains(words)).unwrap().to_owned()
+}

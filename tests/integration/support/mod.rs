@@ -4,6 +4,6 @@ mod reply;
 mod server;
 
 pub use company::{Proxy, TlsFront};
-pub use job::{Job, Run, wait_until};
+pub use job::{Job, Run, documented, wait_until};
 pub use reply::{Reply, events};
 pub use server::{APIS, Model, Request, Response};

@@ -18,6 +18,7 @@ pub struct Request {
     pub path: String,
     /// With lower-case names.
     pub headers: BTreeMap<String, String>,
+    pub bytes: Vec<u8>,
     pub text: String,
     pub body: Value,
 }
@@ -152,10 +153,10 @@ fn read_request(stream: impl Read) -> Option<Request> {
     let path = lines.next()?.split(' ').nth(1)?.to_owned();
     let header = |line: String| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned()));
     let headers: BTreeMap<_, _> = lines.filter_map(header).collect();
-    let mut text = String::new();
-    let Some(length) = headers.get("content-length") else {
-        return Some(Request { path, headers, text, body: Value::Null });
-    };
-    reader.take(length.parse().ok()?).read_to_string(&mut text).ok()?;
-    Some(Request { path, headers, body: serde_json::from_str(&text).ok()?, text })
+    let length = headers.get("content-length").map_or(Some(0), |length| length.parse().ok())?;
+    let mut bytes = vec![0; length];
+    reader.read_exact(&mut bytes).ok()?;
+    let (text, body) =
+        (String::from_utf8_lossy(&bytes).into_owned(), serde_json::from_slice(&bytes).unwrap_or_default());
+    Some(Request { path, headers, bytes, text, body })
 }

@@ -1,13 +1,15 @@
-//! The report: a pure fold over a journal. It holds facts and no prose, so that any release computes the same values.
+//! Computes the report: a pure fold over a journal's events.
 
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
-use serde::Serialize;
 
+use super::{
+    Action, Checked, Co2e, Exceptions, Memory, MemoryOperation, ModelTokens, Outcome, Report, Subagent, Tokens,
+};
 use crate::event::{
-    Approval, CheckKind, Event, FORMAT_VERSION, FilesChanged, Forgotten, KeyKind, MemoryRef, Payload, Purpose,
-    Recipient, Redactions, SessionStarted, Shaping, ToolStatus, Totals, Usage, Verdict, label,
+    Approval, Event, FORMAT_VERSION, FilesChanged, Forgotten, KeyKind, Payload, Purpose, Recipient, Redactions,
+    SessionStarted, Shaping, ToolStatus, Totals, Usage, Verdict, label,
 };
 use crate::journal::{Chain, ChainError, Reader};
 use crate::outcome::{ErrorCode, Reason};
@@ -31,200 +33,8 @@ impl Record {
     }
 }
 
-#[derive(Debug, Serialize)]
-pub struct Report {
-    pub v: u32,
-    #[serde(flatten)]
-    pub chain: Chain,
-    pub started: Option<DateTime<Utc>>,
-    pub ended: Option<DateTime<Utc>>,
-    pub outcome: Outcome,
-    pub exceptions: Exceptions,
-    /// The last run, whose outcome and changes these are. Tokens, exceptions and actions are the whole session's.
-    pub run: Option<SessionStarted>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub earlier_runs: Vec<SessionStarted>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub approvals: Vec<Approval>,
-    pub tokens: Tokens,
-    pub memory: Memory,
-    pub co2e: Co2e,
-    pub redactions: Redactions,
-    pub subagents: Vec<Subagent>,
-    /// How often the hooks of each event gave each result.
-    pub hooks: BTreeMap<String, BTreeMap<String, u64>>,
-    pub checks: Vec<Checked>,
-    pub actions: Vec<Action>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub changes: Option<FilesChanged>,
-}
-
-/// All null if the journal stops before `SessionEnded`.
-#[derive(Debug, Default, Serialize)]
-pub struct Outcome {
-    pub reason: Option<Reason>,
-    pub exit_code: Option<i32>,
-    pub code: Option<ErrorCode>,
-    pub message: Option<String>,
-}
-
-#[derive(Debug, Default, PartialEq, Serialize)]
-pub struct Exceptions {
-    pub denied: usize,
-    pub awaiting_approval: usize,
-    pub limit: Option<Reason>,
-    pub tokens_over_budget: u64,
-    pub sandbox_off: bool,
-    pub network_open: bool,
-    pub estimated_usage: bool,
-    pub open_reservation: bool,
-    pub replayed: bool,
-    pub generated_key: bool,
-    /// Classified content entered the session.
-    pub sensitive: bool,
-    /// Classified results that were kept from the model.
-    pub withheld: usize,
-}
-
-impl Exceptions {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-}
-
-#[derive(Debug, Default, Serialize)]
-pub struct Tokens {
-    #[serde(flatten)]
-    pub totals: Totals,
-    pub budget: Option<u64>,
-    /// Attempts, whether billed or not.
-    pub requests: u64,
-    /// An estimate of the input that shaping kept out of the billed requests.
-    pub saved_estimate: u64,
-    /// What had been charged after each billed request.
-    pub charged_so_far: Vec<u64>,
-    /// The upper bound of attempts whose result was never recorded. It is no part of the totals.
-    pub open_reservation: u64,
-    /// Null unless every model that was used has prices, in one currency.
-    pub cost: Option<f64>,
-    pub currency: Option<String>,
-    pub by_model: Vec<ModelTokens>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct ModelTokens {
-    pub provider: String,
-    pub model: String,
-    pub purpose: Purpose,
-    #[serde(flatten)]
-    pub totals: Totals,
-    pub cost: Option<f64>,
-    pub currency: Option<String>,
-    pub wh: Option<f64>,
-    pub gco2e: Option<f64>,
-}
-
-impl ModelTokens {
-    fn new(usage: &Usage) -> Self {
-        let (provider, model, purpose) = (usage.provider.clone(), usage.model.clone(), usage.purpose);
-        Self { provider, model, purpose, totals: Totals::default(), cost: None, currency: None, wh: None, gco2e: None }
-    }
-
-    fn price(&mut self, Recipient { prices, factors, .. }: &Recipient) {
-        let amount = |rates: Option<Rates>| rates.map(|rates| rates.of(self.totals.tokens()));
-        self.cost = amount(prices.as_ref().map(|prices| prices.rates));
-        self.currency = prices.as_ref().map(|prices| prices.currency.clone());
-        self.wh = amount(factors.as_ref().and_then(Factors::wh_rates));
-        self.gco2e = amount(factors.as_ref().and_then(Factors::gco2e_rates));
-    }
-}
-
-#[derive(Debug, Default, Serialize)]
-pub struct Memory {
-    #[serde(flatten)]
-    pub counts: MemoryCounts,
-    pub operations: Vec<MemoryOperation>,
-}
-
-#[derive(Debug, Default, Serialize)]
-pub struct MemoryCounts {
-    pub writes: u64,
-    pub reads: u64,
-    pub trusts: u64,
-    pub deletions: u64,
-    /// The part of `deletions` that retention caused.
-    pub expired: u64,
-}
-
-#[derive(Debug, Serialize)]
-pub struct MemoryOperation {
-    pub seq: u64,
-    pub ts: DateTime<Utc>,
-    pub operation: &'static str,
-    #[serde(flatten)]
-    pub entry: MemoryRef,
-}
-
-impl Memory {
-    fn add(&mut self, seq: u64, ts: DateTime<Utc>, payload: &Payload) {
-        let counts = &mut self.counts;
-        let (count, operation, entry) = match payload {
-            Payload::MemoryWritten(entry) => (&mut counts.writes, "write", entry),
-            Payload::MemoryRead(entry) => (&mut counts.reads, "sensitive_read", entry),
-            Payload::MemoryTrusted(entry) => (&mut counts.trusts, "trust", entry),
-            Payload::MemoryForgotten { entry, cause: Forgotten::Requested } => (&mut counts.deletions, "forget", entry),
-            Payload::MemoryForgotten { entry, cause: Forgotten::Expired } => {
-                counts.expired += 1;
-                (&mut counts.deletions, "expire", entry)
-            }
-            _ => return,
-        };
-        *count += 1;
-        self.operations.push(MemoryOperation { seq, ts, operation, entry: entry.clone() });
-    }
-}
-
-/// The sums are null unless every model that was used has factors: unknown is not zero.
-#[derive(Debug, Serialize)]
-pub struct Co2e {
-    pub wh: Option<f64>,
-    pub gco2e: Option<f64>,
-    /// By provider.
-    pub factors: BTreeMap<String, Factors>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Subagent {
-    pub call_id: String,
-    pub name: String,
-    pub reason: Option<Reason>,
-    #[serde(flatten)]
-    pub totals: Totals,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Checked {
-    pub kind: CheckKind,
-    pub passed: bool,
-}
-
-/// One tool call.
-#[derive(Debug, Serialize)]
-pub struct Action {
-    pub seq: u64,
-    pub ts: DateTime<Utc>,
-    pub call_id: String,
-    pub parent_call_id: Option<String>,
-    pub tool: String,
-    pub decision: Option<Verdict>,
-    pub rule: Option<String>,
-    pub status: Option<ToolStatus>,
-    pub exit_code: Option<i32>,
-    pub duration_ms: Option<u64>,
-}
-
 #[derive(Default)]
-pub(super) struct Fold {
+pub struct Fold {
     started: Option<DateTime<Utc>>,
     ended: Option<DateTime<Utc>>,
     run: Option<SessionStarted>,
@@ -250,7 +60,7 @@ pub(super) struct Fold {
 }
 
 impl Fold {
-    pub(super) fn add(&mut self, Event { seq, ts, payload, redactions, parent_call_id, .. }: Event) {
+    pub fn add(&mut self, Event { seq, ts, payload, redactions, parent_call_id, .. }: Event) {
         for (kind, count) in redactions {
             let sum = self.redactions.entry(kind).or_default();
             *sum = sum.saturating_add(count);
@@ -365,7 +175,7 @@ impl Fold {
         }
     }
 
-    pub(super) fn finish(mut self, chain: Chain) -> Report {
+    pub fn finish(mut self, chain: Chain) -> Report {
         use Reason::{BudgetExceeded, Incomplete, Looping, MaxIterations, StoppedByHook, Timeout};
         self.close_run();
         let Self { started, ended, run, outcome, mut tokens, estimated_usage, sensitive, redactions, actions, .. } =
@@ -440,6 +250,42 @@ impl Co2e {
             factors.values().find_map(rates)?;
             rows.iter().try_fold(0.0, |sum, row| Some(sum + amount(row)?))
         };
-        Self { wh: sum(Factors::wh_rates, |row| row.wh), gco2e: sum(Factors::gco2e_rates, |row| row.gco2e), factors }
+        let (wh, gco2e) = (sum(Factors::wh_rates, |row| row.wh), sum(Factors::gco2e_rates, |row| row.gco2e));
+        let covered = rows.iter().filter(|row| row.wh.is_some()).map(|row| row.totals.total);
+        Self { wh, gco2e, covered_tokens: covered.fold(0, u64::saturating_add), factors }
+    }
+}
+
+impl ModelTokens {
+    fn new(usage: &Usage) -> Self {
+        let (provider, model, purpose) = (usage.provider.clone(), usage.model.clone(), usage.purpose);
+        Self { provider, model, purpose, totals: Totals::default(), cost: None, currency: None, wh: None, gco2e: None }
+    }
+
+    fn price(&mut self, Recipient { prices, factors, .. }: &Recipient) {
+        let amount = |rates: Option<Rates>| rates.map(|rates| rates.of(self.totals.tokens()));
+        self.cost = amount(prices.as_ref().map(|prices| prices.rates));
+        self.currency = prices.as_ref().map(|prices| prices.currency.clone());
+        self.wh = amount(factors.as_ref().and_then(Factors::wh_rates));
+        self.gco2e = amount(factors.as_ref().and_then(Factors::gco2e_rates));
+    }
+}
+
+impl Memory {
+    fn add(&mut self, seq: u64, ts: DateTime<Utc>, payload: &Payload) {
+        let counts = &mut self.counts;
+        let (count, operation, entry) = match payload {
+            Payload::MemoryWritten(entry) => (&mut counts.writes, "write", entry),
+            Payload::MemoryRead(entry) => (&mut counts.reads, "sensitive_read", entry),
+            Payload::MemoryTrusted(entry) => (&mut counts.trusts, "trust", entry),
+            Payload::MemoryForgotten { entry, cause: Forgotten::Requested } => (&mut counts.deletions, "forget", entry),
+            Payload::MemoryForgotten { entry, cause: Forgotten::Expired } => {
+                counts.expired += 1;
+                (&mut counts.deletions, "expire", entry)
+            }
+            _ => return,
+        };
+        *count += 1;
+        self.operations.push(MemoryOperation { seq, ts, operation, entry: entry.clone() });
     }
 }

@@ -1,0 +1,27 @@
+//! `counterfoil report`
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use super::verify::{DOES_NOT_HOLD, trusted_keys};
+use super::{Host, complain};
+use crate::export;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A bundle, or its evidence folder
+    dir: PathBuf,
+    /// A trusted public key; may be repeated [default: the key that this machine signs with]
+    #[arg(long, value_name = "FILE")]
+    key: Vec<PathBuf>,
+}
+
+pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> {
+    match export::checked(&args.dir, &trusted_keys(&args.key, host)?) {
+        Ok((report, _)) => Ok(writeln!(out, "{}", export::terminal::render(&report)).map(|()| 0)?),
+        Err(fault) => {
+            complain(&anyhow::anyhow!("the evidence does not hold, so its figures are not shown: {fault}"));
+            Ok(DOES_NOT_HOLD)
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! The report's facts in words, shared by the page and the terminal.
+
+use chrono::{DateTime, Utc};
+
+use super::report::Report;
+use crate::event::label;
+use crate::outcome::Reason;
+
+/// Something that an auditor should know before the figures.
+pub struct Exception {
+    pub headline: String,
+    pub detail: String,
+    /// A promise did not hold.
+    pub is_grave: bool,
+}
+
+/// The headline, and whether the news is `good`, `bad` or cause to `warn`.
+pub fn verdict(report: &Report) -> (&'static str, &'static str) {
+    match report.outcome.reason {
+        Some(Reason::Completed) => ("Completed", "good"),
+        Some(Reason::Error) => ("Failed", "bad"),
+        Some(Reason::Denied) => ("An action was denied", "warn"),
+        Some(Reason::ApprovalRequired) => ("Approval required", "warn"),
+        Some(Reason::Blocked) => ("Blocked by the policy", "warn"),
+        Some(Reason::BudgetExceeded) => ("Stopped by the budget", "warn"),
+        Some(Reason::MaxIterations) => ("Stopped by the step limit", "warn"),
+        Some(Reason::Timeout) => ("Stopped by the time limit", "warn"),
+        Some(Reason::Looping) => ("Stopped for repeating itself", "warn"),
+        Some(Reason::Incomplete) => ("The answer is incomplete", "warn"),
+        Some(Reason::CheckFailed) => ("The check failed", "bad"),
+        Some(Reason::InvalidOutput) => ("The answer does not fit the schema", "bad"),
+        Some(Reason::StoppedByHook) => ("Stopped by a hook", "warn"),
+        Some(Reason::Cancelled) => ("Cancelled", "warn"),
+        None => ("Interrupted", "bad"),
+    }
+}
+
+pub fn exceptions(Report { exceptions: found, tokens, .. }: &Report) -> Vec<Exception> {
+    let mut list = Vec::new();
+    let mut add = |applies: bool, is_grave, headline: &str, detail: &str| {
+        list.extend(applies.then(|| Exception { headline: headline.to_owned(), detail: detail.to_owned(), is_grave }));
+    };
+    let excess = format!("Usage passed the budget by {} tokens.", grouped(&found.tokens_over_budget));
+    add(found.tokens_over_budget > 0, true, "Over budget.", &excess);
+    add(found.sandbox_off, true, "The sandbox was off.", "Commands had all the rights of the job.");
+    let mut note = |applies, headline: &str, detail: &str| add(applies, false, headline, detail);
+    note(found.denied > 0, &format!("Denied actions: {}.", found.denied), "They did not run.");
+    let waiting = format!("Actions that needed approval: {}.", found.awaiting_approval);
+    note(found.awaiting_approval > 0, &waiting, "They did not run.");
+    let limit = format!("A limit stopped the run: {}.", words(&found.limit));
+    note(found.limit.is_some(), &limit, "The work may be unfinished.");
+    note(found.sensitive, "Classified content entered the session.", "Every later request went to the local model.");
+    note(found.withheld > 0, &format!("Classified results withheld from the model: {}.", found.withheld), "");
+    note(found.network_open && !found.sandbox_off, "Commands could reach the network.", "");
+    let [estimated, total, open] =
+        [&tokens.totals.estimated, &tokens.totals.total, &tokens.open_reservation].map(grouped);
+    let estimates = format!("{estimated} of {total} tokens are estimates, not the provider's count.");
+    note(found.estimated_usage, "Estimated usage.", &estimates);
+    let unsettled = format!("A request has no recorded result. Up to {open} more tokens may have been billed.");
+    note(found.open_reservation, "Open reservation.", &unsettled);
+    let recording = "The replies and their token counts came from a recording. No model was called.";
+    note(found.replayed, "Replayed model.", recording);
+    let generated = "The machine that ran the job made the signing key. Compare it with the one in the job's log.";
+    note(found.generated_key, "Generated key.", generated);
+    list
+}
+
+pub fn grouped(number: &u64) -> String {
+    let digits = number.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// Two significant digits: the factors justify no more.
+pub fn rough(figure: f64) -> f64 {
+    format!("{figure:.1e}").parse().unwrap_or(figure)
+}
+
+pub fn estimate(figure: &Option<f64>, unit: &str) -> String {
+    figure.map_or("not declared".to_owned(), |figure| format!("{} {unit}", rough(figure)))
+}
+
+pub fn cost(amount: &Option<f64>, currency: &Option<String>) -> String {
+    amount
+        .zip(currency.as_ref())
+        .map_or("not declared".to_owned(), |(amount, currency)| format!("{amount:.4} {currency}"))
+}
+
+pub fn words(value: &impl serde::Serialize) -> String {
+    label(value).replace('_', " ")
+}
+
+pub fn time(time: &Option<DateTime<Utc>>) -> String {
+    time.map_or("not recorded".to_owned(), |time| time.format("%Y-%m-%d %H:%M:%S UTC").to_string())
+}
