@@ -8,7 +8,7 @@ use crate::context::History;
 use crate::event::{Content, HookResult, Payload, Purpose, Verdict, label};
 use crate::fold::cut;
 use crate::hooks::{Handler, Kind, Occasion, Outcome};
-use crate::outcome::{Ending, ErrorCode, Reason};
+use crate::outcome::{Ending, ErrorCode, Failure, Reason};
 
 const HOOK_AGENT_TOOLS: [&str; 3] = ["read", "grep", "glob"];
 const TEXT_CHARS: usize = 10_000;
@@ -33,6 +33,18 @@ impl ToolGate<'_> {
             let advice = format!("a {} hook stopped the run; its reason is in HookCompleted", occasion.event());
             return Err(Ending::Limit(Reason::StoppedByHook, advice));
         }
+        if merged.ends_turn {
+            if let Occasion::PreToolUse { call_id, tool, .. } = occasion {
+                let (call_id, tool, rule) =
+                    (call_id.to_owned(), tool.to_owned(), "a prompt hook refused it".to_owned());
+                self.recorder
+                    .record(Payload::PermissionDecided { call_id, tool, decision: Verdict::Deny, rule }, None)?;
+            }
+            return Err(Ending::Blocked(format!(
+                "a {} prompt hook refused, for the reason in HookCompleted; with `continueOnBlock` the agent would go on",
+                occasion.event()
+            )));
+        }
         for text in merged.block.iter_mut().chain(&mut merged.context) {
             *text = if self.screen.admits(text)? { cut::head(text, TEXT_CHARS) } else { "[classified, so withheld]" }
                 .to_owned();
@@ -43,10 +55,14 @@ impl ToolGate<'_> {
     async fn run_hook(&self, handler: &Handler, occasion: Occasion<'_>) -> Result<Outcome, Ending> {
         self.interrupt.check()?;
         let (event, kind, source) = (occasion.event().to_owned(), label(&handler.kind), handler.source.clone());
-        let started = Payload::HookStarted { event: event.clone(), kind: kind.clone(), source: source.clone() };
+        let started = Payload::HookStarted { event, kind, source };
         let id = format!("hook-{}", self.recorder.record(started, None)?.seq);
         let agent = self.role.map(|role| (role.id, role.name));
         let mut ran = match handler.kind {
+            Kind::Command if handler.in_background => {
+                self.hooks.detach(handler, &occasion, agent);
+                return Ok(Outcome::default());
+            }
             Kind::Command => self.interrupt.guard(self.hooks.run_command(handler, &occasion, agent)).await,
             Kind::Prompt | Kind::Agent => {
                 let asking = Box::pin(self.ask_for_hook(&id, handler, occasion));
@@ -71,8 +87,15 @@ impl ToolGate<'_> {
                 (outcome.arguments, outcome.block) = (None, Some("its rewrite holds classified text".to_owned()));
             }
         }
+        self.record_hook_end(handler, ran.as_ref().ok())?;
+        ran
+    }
+
+    /// Without an `outcome`, the hook was cut short.
+    pub(super) fn record_hook_end(&self, handler: &Handler, outcome: Option<&Outcome>) -> Result<(), Failure> {
+        let (event, kind, source) = (handler.event.to_owned(), label(&handler.kind), handler.source.clone());
         let cancelled = Outcome { failure: Some("the run ended".to_owned()), ..Outcome::default() };
-        let outcome = ran.as_ref().unwrap_or(&cancelled);
+        let outcome = outcome.unwrap_or(&cancelled);
         let said: Vec<&str> =
             outcome.stop.iter().chain(&outcome.block).chain(&outcome.notices).map(String::as_str).collect();
         let said = said.join("\n");
@@ -80,8 +103,7 @@ impl ToolGate<'_> {
         let content = Content { text, arguments: outcome.arguments.clone(), ..Content::default() };
         let (result, failure, exit_code) = (result(outcome), outcome.failure.clone(), outcome.exit_code);
         let completed = Payload::HookCompleted { event, kind, source, result, failure, exit_code };
-        self.recorder.record(completed, Some(content).filter(|content| *content != Content::default()))?;
-        ran
+        self.recorder.record(completed, Some(content).filter(|content| *content != Content::default())).map(drop)
     }
 
     /// The inner error says why there is no answer.

@@ -1,6 +1,7 @@
 //! The loop: ask the model, run its calls, and say why it stopped.
 
 mod acceptance;
+mod background;
 mod delegation;
 mod earlier;
 mod hooking;
@@ -88,10 +89,13 @@ impl Agent<'_> {
         }
         recorder.redactor().text(&mut system);
         let mut conversation = Conversation::new(Purpose::Turn, system, self.tools.offered());
-        let ended = self.begin(&mut conversation, prompt, earlier).await;
-        // The run's ending is settled, whatever becomes of these hooks.
-        let _ = self.tools.fire(Occasion::SessionEnd).await;
-        ended
+        let session = async {
+            let ended = self.begin(&mut conversation, prompt, earlier).await;
+            // The run's ending is settled, whatever becomes of these hooks.
+            let _ = self.tools.fire(Occasion::SessionEnd).await;
+            ended
+        };
+        self.tools.beside_async_hooks(Box::pin(session)).await
     }
 
     async fn begin(

@@ -20,6 +20,7 @@ pub enum Kind {
     Agent,
 }
 
+#[derive(Clone)]
 pub struct Handler {
     pub kind: Kind,
     pub source: String,
@@ -31,7 +32,9 @@ pub struct Handler {
     pub(super) text: String,
     /// With these, the command is a program and gets no shell.
     pub(super) args: Option<Vec<String>>,
-    pub(super) in_background: bool,
+    pub in_background: bool,
+    /// Whether its refusal ends the run, if it is a model's.
+    pub(super) ends_turn: bool,
     pub(super) blocks_on_failure: bool,
 }
 
@@ -73,6 +76,7 @@ struct Entry {
     r#async: Option<bool>,
     async_rewake: Option<bool>,
     on_failure: Option<String>,
+    continue_on_block: Option<bool>,
 }
 
 impl HooksFile {
@@ -161,7 +165,10 @@ impl Handler {
             condition: entry.r#if.filter(|rule| !rule.is_empty()).as_deref().map(Condition::parse).transpose()?,
             text,
             args: entry.args,
-            in_background: entry.r#async == Some(true) || entry.async_rewake == Some(true),
+            in_background: kind == Kind::Command && (entry.r#async == Some(true) || entry.async_rewake == Some(true)),
+            ends_turn: kind == Kind::Prompt
+                && matches!(event, "PreToolUse" | "PostToolUse")
+                && entry.continue_on_block != Some(true),
             blocks_on_failure: entry.on_failure.as_deref() == Some("block"),
         })
     }

@@ -42,6 +42,7 @@ impl Matcher {
 }
 
 /// One permission rule, as in `Bash(git push *)`. In doubt it holds, so that a guard runs.
+#[derive(Clone)]
 pub struct Condition {
     tool: String,
     pattern: Option<String>,

@@ -6,12 +6,15 @@ mod occasion;
 mod outcome;
 mod translate;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io;
 use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 
 use crate::event::Source;
 use crate::sandbox::trusted;
@@ -32,6 +35,16 @@ pub struct Hooks {
     pub declared: Vec<Declared>,
     pub handlers: Vec<Handler>,
     pub surroundings: Surroundings,
+    detached: RefCell<Vec<Detached>>,
+    has_detached: Notify,
+}
+
+/// An `async` command that is due.
+pub struct Detached {
+    pub handler: Handler,
+    /// The call whose sub-agent it arose in.
+    pub parent_call: Option<String>,
+    input: Value,
 }
 
 #[derive(Default)]
@@ -73,6 +86,30 @@ impl Hooks {
         occasion: &Occasion<'_>,
         agent: Option<(&str, &str)>,
     ) -> Outcome {
+        let ran = self.execute(handler, &self.input(occasion, agent)).await;
+        Outcome::of_command(ran, handler, occasion, &self.surroundings.workspace)
+    }
+
+    /// Leaves the command to whoever waits in [`Self::next_detached`].
+    pub fn detach(&self, handler: &Handler, occasion: &Occasion, agent: Option<(&str, &str)>) {
+        let (parent_call, input) = (agent.map(|(id, _)| id.to_owned()), self.input(occasion, agent));
+        self.detached.borrow_mut().push(Detached { handler: handler.clone(), parent_call, input });
+        self.has_detached.notify_one();
+    }
+
+    pub async fn next_detached(&self) {
+        self.has_detached.notified().await;
+    }
+
+    pub fn take_detached(&self) -> Vec<Detached> {
+        self.detached.take()
+    }
+
+    pub async fn run_detached(&self, Detached { handler, input, .. }: &Detached) -> Outcome {
+        Outcome::of_detached(self.execute(handler, input).await, handler, &self.surroundings.workspace)
+    }
+
+    async fn execute(&self, handler: &Handler, input: &Value) -> io::Result<trusted::Finished> {
         let Surroundings { workspace, environment, key_files, temp_root, .. } = &self.surroundings;
         let expand = |word: &String| word.replace("${CLAUDE_PROJECT_DIR}", &workspace.to_string_lossy());
         let mut command = Command::new(handler.args.as_ref().map_or("bash".to_owned(), |_| expand(&handler.text)));
@@ -81,10 +118,7 @@ impl Hooks {
             None => command.args(["-c", "--", &handler.text]),
         };
         command.current_dir(workspace).env_clear().envs(environment).env("CLAUDE_PROJECT_DIR", workspace);
-        let input = format!("{}\n", self.input(occasion, agent));
-        let ran = trusted::run(command, input.as_bytes(), key_files, temp_root, handler.timeout).await;
-        let outcome = Outcome::of_command(ran, handler, occasion, workspace);
-        if handler.in_background { outcome.without_decisions() } else { outcome }
+        trusted::run(command, format!("{input}\n").as_bytes(), key_files, temp_root, handler.timeout).await
     }
 
     /// What a `prompt` or `agent` handler asks the model. `vet` sees each text of the input before JSON's escapes can

@@ -18,6 +18,8 @@ const NO_REASON: &str = "the hook gave no reason";
 pub struct Outcome {
     /// Why a call, a prompt or a compaction is refused; feedback after a tool; why to carry on after a stop.
     pub block: Option<String>,
+    /// Whether the `block` also ends the run.
+    pub ends_turn: bool,
     /// `Allow` or `Ask`. A denial is a `block`.
     pub permission: Option<Verdict>,
     /// Rewritten, in our names.
@@ -80,6 +82,7 @@ impl Outcome {
         self.block = join(self.block.take(), other.block);
         self.stop = join(self.stop.take(), other.stop);
         self.failure = join(self.failure.take(), other.failure);
+        self.ends_turn |= other.ends_turn;
         self.permission = self.permission.max(other.permission);
         self.arguments = other.arguments.or(self.arguments.take());
         self.exit_code = other.exit_code.or(self.exit_code);
@@ -87,8 +90,11 @@ impl Outcome {
         self.notices.extend(other.notices);
     }
 
-    pub(super) fn without_decisions(self) -> Self {
-        Self { notices: self.notices, failure: self.failure, exit_code: self.exit_code, ..Self::default() }
+    /// All that is heard of an `async` command.
+    pub(super) fn of_detached(ran: io::Result<Finished>, handler: &Handler, root: &Path) -> Self {
+        // Nothing can be decided on this occasion.
+        let Self { notices, failure, exit_code, .. } = Self::of_command(ran, handler, &Occasion::SessionEnd, root);
+        Self { notices, failure, exit_code, ..Self::default() }
     }
 
     fn could_not_run(why: &str, handler: &Handler, occasion: &Occasion) -> Self {
@@ -216,7 +222,9 @@ impl Outcome {
             Ok(Answer { reason, impossible: Some(true), .. }) if occasion.is_stop() => {
                 Self { notices: reason.into_iter().collect(), ..Self::default() }
             }
-            Ok(Answer { reason, .. }) => Self { block: reason.or(Some(NO_REASON.to_owned())), ..Self::default() },
+            Ok(Answer { reason, .. }) => {
+                Self { block: reason.or(Some(NO_REASON.to_owned())), ends_turn: handler.ends_turn, ..Self::default() }
+            }
         }
     }
 }

@@ -289,7 +289,7 @@ fn a_prompt_hook_asks_the_model_through_the_gate() {
         job_with(&[(
             "PreToolUse",
             "Write",
-            json!({"type": "prompt", "prompt": format!("Judge $ARGUMENTS without {KEY}.")}),
+            json!({"type": "prompt", "prompt": format!("Judge $ARGUMENTS without {KEY}."), "continueOnBlock": true}),
         )])
     };
     for (reply, code) in [("```json\n{\"ok\": true}\n```", 0), (r#"{"ok": false, "reason": "unwise"}"#, 3), ("Hm.", 3)]
@@ -421,4 +421,40 @@ fn a_rewrite_cannot_bring_classified_text_into_the_record() {
     job.write("hr/pay", "lovelace,95000").write(CONFIG, "[classification]\npaths = [\"hr/**\"]");
     let run = job.play([Reply::bash("true")], &[]);
     assert!(run.code == 3 && !format!("{run:?}").contains("lovelace"), "{run:?}");
+}
+
+#[test]
+fn a_prompt_hooks_refusal_ends_the_run() {
+    for (event, written) in [("PreToolUse", false), ("PostToolUse", true)] {
+        let job = job_with(&[(event, "", json!({"type": "prompt", "prompt": "Judge."}))]);
+        let refusal = Reply::text(r#"{"ok": false, "reason": "unwise"}"#);
+        let model = Model::script([write("x").and_call("bash", json!({"command": "touch y"})), refusal]);
+        let run = job.run(&model, &EDIT);
+        run.says("unwise").says("continueOnBlock").ended("blocked", 3);
+        assert_eq!((job.path("x").exists(), job.path("y").exists(), model.requests().len()), (written, false, 2));
+        assert_eq!(run.payloads("PermissionDecided")[0]["decision"], if written { "allow" } else { "deny" });
+    }
+}
+
+#[test]
+fn async_hooks_run_beside_the_agent_and_end_with_it() {
+    let detached = |line| json!({"type": "command", "command": line, "async": true, "timeout": 20});
+    let job = job_with(&[
+        ("SessionStart", "", detached("echo $$ >../pid; sleep 600")),
+        ("PreToolUse", "", detached("until [ -e began ]; do sleep 0.01; done; touch answered; exit 2")),
+        ("Stop", "", detached(LOG)),
+    ]);
+    let call = Reply::call(
+        "bash",
+        json!({"command": "touch began; until [ -e answered ]; do sleep 0.01; done", "timeout": 20}),
+    );
+    let run = job.play([call], &EDIT);
+    run.ended("completed", 0);
+    assert_eq!(
+        (&run.payloads("ToolResult")[0]["status"], &logged(&job)[0]["hook_event_name"]),
+        (&json!("ok"), &json!("Stop"))
+    );
+    let ends = run.payloads("HookCompleted");
+    assert_eq!((ends.len(), &ends[2]["failure"]), (3, &json!("the run ended")));
+    job.sh("if kill -0 $(cat ../pid); then false; fi");
 }
