@@ -22,6 +22,8 @@ pub struct Erasure {
     pub sessions: BTreeSet<String>,
     /// Sessions whose journal itself holds a text, as in the name of a changed file.
     in_journals: BTreeSet<String>,
+    /// Sessions with a run that is still going, and holds no text so far.
+    running: BTreeSet<String>,
     has_short: bool,
 }
 
@@ -35,6 +37,13 @@ impl fmt::Display for Erasure {
         }
         for session in &self.in_journals {
             writeln!(out, "The signed journal of {session} still holds it; only deleting its folders removes that.")?;
+        }
+        for session in &self.running {
+            writeln!(
+                out,
+                "Session {session} is still running and holds none of it. Should it yet repeat the entry, \
+                 `sessions forget` erases that."
+            )?;
         }
         if self.has_short {
             writeln!(out, "A very short title or text stays where it occurs apart from the rest of the entry.")?;
@@ -106,7 +115,17 @@ fn erase(host: &Host, recorder: &Recorder<'_>, target: &Target<'_>) -> Result<Er
                 continue;
             }
         };
-        if plan.lines == 0 && plan.deleted.is_empty() {
+        let is_empty = plan.lines == 0 && plan.deleted.is_empty();
+        if plan.is_live && is_empty && matches!(target, Target::Texts(_)) {
+            erasure.running.insert(run.session);
+            continue;
+        }
+        if plan.is_live {
+            // It has the content in memory too, and would write it to its bundle.
+            faults.push(format!("run {}: it is still running", run.run));
+            continue;
+        }
+        if is_empty {
             continue;
         }
         let (session, lines, files) = (run.session.clone(), plan.lines, plan.deleted.len());
@@ -137,6 +156,8 @@ struct Plan {
     /// Counts a bundle's copy of a line too.
     lines: usize,
     deleted: Vec<PathBuf>,
+    /// The run is still in conversation, so nothing of it can be changed.
+    is_live: bool,
 }
 
 impl Plan {
@@ -144,9 +165,11 @@ impl Plan {
         let mut plan = Self::default();
         if run.is_running()? {
             // A command that calls no model has no conversation, now or later.
-            let converses =
+            plan.is_live =
                 run.workspace().is_some() || fs::metadata(run.dir.join(TRANSCRIPT)).is_ok_and(|file| file.len() > 0);
-            return if converses { Err(io::Error::other("it is still running")) } else { Ok(plan) };
+            if !plan.is_live {
+                return Ok(plan);
+            }
         }
         let mut timelines = Vec::new();
         let mut walk = ignore::WalkBuilder::new(&run.dir);

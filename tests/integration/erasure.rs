@@ -147,3 +147,26 @@ fn earlier_versions_of_an_entry_are_forgotten_too() {
     assert_eq!([job.files_holding("walrus"), job.files_holding("narwhal")].concat(), [] as [PathBuf; 0]);
     assert!(job.files_holding("An otter").iter().any(|path| path.ends_with("transcript.jsonl")));
 }
+
+#[test]
+fn only_a_live_run_that_holds_an_entry_keeps_it_from_being_forgotten() {
+    let job = Job::new();
+    for (id, text) in [("read", "The walrus sleeps on the third floor"), ("unread", "The narwhal swims under a bridge")]
+    {
+        ok(job.cli(&["memory", "add", "--scope", "user", "--id", id, "--title", id, text]));
+    }
+    let wait = Reply::bash("touch began; until [ -e go ]; do sleep 0.01; done");
+    let model = Model::script([Reply::call("memory_read", json!({"id": "read"})), wait, Reply::done()]);
+    let (mut live, forget) = (job.agent(&model, &allowing(&job)), |id| job.cli(&["memory", "forget", id, "--yes"]));
+    let [unread, read] = std::thread::scope(|scope| {
+        scope.spawn(|| ok(Run::of(&mut live)));
+        wait_until(|| job.path("began").exists());
+        let tries = ["unread", "read"].map(forget);
+        job.write("go", "");
+        tries
+    });
+    assert!(ok(unread).contains("still running") && job.files_holding("narwhal").is_empty());
+    assert_eq!(read.says("still running").code, 1);
+    ok(forget("read"));
+    assert!(job.files_holding("walrus").is_empty());
+}
