@@ -53,6 +53,9 @@ pub struct Prices {
     pub currency: String,
     #[serde(flatten)]
     pub rates: Rates,
+    /// No price was declared for cache writes, so that of input stands in.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cache_write_assumed: bool,
 }
 
 /// The operator's figures for energy and carbon. We supply none.

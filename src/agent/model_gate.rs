@@ -14,6 +14,7 @@ use crate::message::{Call, Stop};
 use crate::outcome::{Ending, ErrorCode, Failure};
 use crate::policy::Policy;
 use crate::provider::{Bill, Draft, Fault, Model, Recording, Reply, Request};
+use crate::redact::{Redactor, markers};
 use crate::tokens::Tokens;
 
 const RETRIES: usize = 3;
@@ -222,8 +223,7 @@ impl<'a> ModelGate<'a> {
         // A long conversation can go from below `warn_at` to no room in one turn. The model should hear of it first.
         let has_begun = drafted.projection.messages.len() > 1;
         if has_begun && !conversation.told_to_finish && self.spending.is_last(drafted.input, &route.recipient) {
-            conversation.told_to_finish = true;
-            conversation.tell(self.recorder, Author::Runner, prompt::LAST_REPLY.to_owned())?;
+            conversation.tell_to_finish(self.recorder)?;
             drafted = conversation.draft(route);
         }
         let reservation =
@@ -244,6 +244,7 @@ impl<'a> ModelGate<'a> {
         let Some(recording) = self.recording.as_ref().filter(|_| !self.recorder.is_sensitive()) else { return Ok(()) };
         let mut content = Content { calls: reply.calls.clone(), ..Content::text(&reply.text) };
         self.recorder.redactor().content(&mut content);
+        content.calls.iter_mut().for_each(|call| unmask_made_up(&mut call.arguments, self.recorder.redactor()));
         recording.add(&content, reply.stop, *reported)
     }
 
@@ -287,14 +288,32 @@ impl<'a> ModelGate<'a> {
     }
 }
 
-struct Drafted {
+/// No replay could restore personal data that the model made up. What looks like a credential stays masked, since
+/// recordings get committed.
+fn unmask_made_up(arguments: &mut String, redactor: &Redactor) {
+    for range in markers(arguments).collect::<Vec<_>>().into_iter().rev() {
+        if let Some(masked) =
+            redactor.resolve(&arguments[range.clone()]).filter(|it| it.made_up && it.kind.is_personal())
+        {
+            let json = serde_json::Value::from(masked.value).to_string();
+            arguments.replace_range(range, &json[1..json.len() - 1]);
+        }
+    }
+}
+
+pub(super) struct Drafted {
     projection: Projection,
-    draft: Draft,
-    input: InputSize,
+    pub draft: Draft,
+    pub input: InputSize,
 }
 
 impl Conversation {
-    fn draft(&self, route: &Route) -> Drafted {
+    pub(super) fn tell_to_finish(&mut self, recorder: &Recorder<'_>) -> Result<(), Failure> {
+        self.told_to_finish = true;
+        self.tell(recorder, Author::Runner, prompt::LAST_REPLY.to_owned())
+    }
+
+    pub(super) fn draft(&self, route: &Route) -> Drafted {
         let projection = Projection::of(&self.history);
         let draft =
             route.model.draft(Request { system: &self.system, tools: &self.tools, messages: &projection.messages });

@@ -18,6 +18,8 @@ pub(super) struct Spending<'a> {
     settled: Notify,
     /// `None` once the warning has been given.
     warn_at: Cell<Option<f64>>,
+    limits_cost: bool,
+    told_of_unpriced_writes: Cell<bool>,
 }
 
 impl<'a> Spending<'a> {
@@ -27,6 +29,8 @@ impl<'a> Spending<'a> {
             settled: Notify::new(),
             ledger: RefCell::new(Ledger::new(limits)),
             warn_at: Cell::new(Some(limits.warn_at)),
+            limits_cost: limits.max_cost.is_some(),
+            told_of_unpriced_writes: Cell::new(false),
         }
     }
 
@@ -68,6 +72,17 @@ impl<'a> Spending<'a> {
         open.into_values().for_each(|(tariff, bound)| ledger.carry(tariff, bound, false));
     }
 
+    pub fn carry_forks(&self, events: &[Event]) {
+        let spent = || self.ledger.borrow().account(Ceiling::SessionTokens).spent;
+        let before = spent();
+        self.carry(events);
+        if spent() > before {
+            let tokens = spent() - before;
+            self.recorder
+                .notice(&format!("{tokens} tokens that other resumes of this session spent count against its budget"));
+        }
+    }
+
     pub fn warn_if_due(&self, conversation: &mut Conversation) -> Result<(), Failure> {
         if conversation.purpose != Purpose::Turn {
             return Ok(());
@@ -103,6 +118,11 @@ impl<'a> Spending<'a> {
         fits(input.at_most) && !fits(input.likely.saturating_mul(2).saturating_add(USEFUL_REPLY))
     }
 
+    /// Each request is its input bound, its output cap and who gets it.
+    pub fn affords(&self, requests: &[(u64, u64, &Recipient)]) -> bool {
+        self.ledger.borrow().affords(requests.iter().map(|&(input, cap, to)| (input, cap, Tariff::from(to))))
+    }
+
     pub fn reserve(&self, input_bound: u64, usual_cap: u64, recipient: &Recipient) -> Result<Reservation, Ending> {
         let reserved = self.ledger.borrow_mut().reserve(input_bound, usual_cap, Tariff::from(recipient));
         reserved.map_err(|ceiling| {
@@ -131,6 +151,23 @@ impl<'a> Spending<'a> {
             let estimated = !matches!(bill, Bill::Reported(_));
             let usage = Usage { provider, model, purpose, tokens, estimated, charged, raw };
             self.recorder.record(Payload::Usage(usage), None)?;
+        }
+        self.check_priced(tokens, recipient)
+    }
+
+    /// Some vendors charge more for cache writes, so the price of input is a safe stand-in only while there are none.
+    fn check_priced(&self, tokens: Tokens, recipient: &Recipient) -> Result<(), Failure> {
+        if tokens.cache_write == 0 || !recipient.prices.as_ref().is_some_and(|prices| prices.cache_write_assumed) {
+            return Ok(());
+        }
+        let problem = |effect| {
+            format!("provider `{}` reports cache writes, so {effect}: add `cache_write` to its prices", recipient.id)
+        };
+        if self.limits_cost {
+            return Err(Failure::new(ErrorCode::Configuration, problem("`max_cost` cannot be held")));
+        }
+        if !self.told_of_unpriced_writes.replace(true) {
+            self.recorder.notice(&problem("the reported cost may be too low"));
         }
         Ok(())
     }

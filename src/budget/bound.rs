@@ -16,6 +16,11 @@ pub fn likely_tokens(bytes: u64) -> u64 {
     bytes.div_ceil(4)
 }
 
+/// For a request of which no part has been counted.
+pub fn whole_bound(body_bytes: u64) -> u64 {
+    body_bytes + TEMPLATE_MARGIN
+}
+
 /// Whether a server that counted `reported` input tokens cannot have read all of `messages`.
 pub fn must_be_truncated(system: &str, messages: &[Rc<Message>], reported: u64) -> bool {
     // A word costs a token, and a long one more. Two thirds of that is below any tokenizer's count.
@@ -48,7 +53,7 @@ struct Counted {
 
 impl InputBound {
     pub fn of(&self, provider: &str, messages: &[Rc<Message>], body_bytes: u64) -> InputSize {
-        let whole = InputSize { at_most: body_bytes + TEMPLATE_MARGIN, likely: likely_tokens(body_bytes) };
+        let whole = InputSize { at_most: whole_bound(body_bytes), likely: likely_tokens(body_bytes) };
         let Some(last) = self.last.as_ref().filter(|last| last.provider == provider) else { return whole };
         let Some(removed) = replaced_bytes(&last.messages, messages) else { return whole };
         // Text that is gone cannot have raised the count, so only what is new needs a bound.

@@ -58,7 +58,7 @@ impl Account {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Ledger {
     tokens: Account,
     others: Vec<Account>,
@@ -147,6 +147,14 @@ impl Ledger {
             Reservation { input_bound, output_cap, lowered_by: (room < usual_cap).then_some(tightest), tariff };
         self.accounts_mut().for_each(|account| account.reserved += reservation.amount(account.ceiling));
         Ok(reservation)
+    }
+
+    /// Whether all these requests fit, one after the other, if each costs its input bound and its whole cap.
+    pub fn affords(&self, requests: impl IntoIterator<Item = (u64, u64, Tariff)>) -> bool {
+        let mut trial = self.clone();
+        requests
+            .into_iter()
+            .all(|(input, cap, tariff)| trial.reserve(input, cap, tariff).is_ok_and(|its| its.lowered_by.is_none()))
     }
 
     /// Charges what an earlier run spent, as counted or else as an upper bound.

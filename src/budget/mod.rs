@@ -4,6 +4,6 @@ mod bound;
 mod ledger;
 mod repetition;
 
-pub use bound::{InputBound, InputSize, likely_tokens, must_be_truncated};
+pub use bound::{InputBound, InputSize, likely_tokens, must_be_truncated, whole_bound};
 pub use ledger::{Ledger, Reservation, Tariff, USEFUL_REPLY};
 pub use repetition::Repetition;

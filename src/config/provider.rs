@@ -182,7 +182,8 @@ impl Provider {
             provider.idle_timeout = document.check(idle, |idle| parse_duration(&idle.0))?;
         }
         provider.cap_field = table.cap_field.unwrap_or(provider.cap_field);
-        provider.prices = table.prices.as_ref().map(|prices| rates::prices(document, prices)).transpose()?;
+        provider.prices =
+            table.prices.as_ref().map(|prices| rates::prices(document, prices, provider.api)).transpose()?;
         provider.factors = rates::factors(document, &table.usage, None)?;
         Ok(provider)
     }

@@ -2,26 +2,30 @@
 
 use super::document::Document;
 use super::error::ConfigError;
-use super::provider::{Provider, label};
+use super::provider::{Api, Provider, label};
 use super::schema;
 use super::spanned::Spanned;
 use crate::tokens::{Factors, Prices, Rates};
 
-pub fn prices(document: &Document, table: &Spanned<schema::Prices>) -> Result<Prices, ConfigError> {
+pub fn prices(document: &Document, table: &Spanned<schema::Prices>, api: Api) -> Result<Prices, ConfigError> {
     let declared = table.get_ref();
     let input = document.check(&declared.input, figure)?;
-    // No default is safe: several vendors charge more for it than for plain input.
-    let advice =
-        "add `cache_write`, the price of input that the provider caches; where that costs no extra, repeat `input`";
-    let cache_write = optional(document, &declared.cache_write)?.ok_or_else(|| document.place(table).error(advice))?;
+    let cache_write = optional(document, &declared.cache_write)?;
+    // This wire asks for the cache, and its vendor charges more for that than for plain input.
+    if cache_write.is_none() && api == Api::Messages {
+        return Err(document.place(table).error(
+            "add `cache_write`, the price of input that the provider caches; where that costs no extra, repeat `input`",
+        ));
+    }
     Ok(Prices {
         currency: document.check(&declared.currency, |text| label("`currency`", text))?.to_uppercase(),
         rates: Rates {
             input,
             cached: optional(document, &declared.cached)?.unwrap_or(input),
-            cache_write,
+            cache_write: cache_write.unwrap_or(input),
             output: document.check(&declared.output, figure)?,
         },
+        cache_write_assumed: cache_write.is_none(),
     })
 }
 
@@ -56,7 +60,7 @@ pub fn require_prices(recipients: &[&Provider]) -> Result<(), String> {
         let advice = || {
             format!(
                 "`max_cost` needs the prices of provider `{id}`; under its [[providers]] add \
-                 prices = {{ currency = \"...\", input = ..., cache_write = ..., output = ... }}, for a million tokens"
+                 prices = {{ currency = \"...\", input = ..., output = ... }}, for a million tokens"
             )
         };
         currencies.push(prices.as_ref().ok_or_else(advice)?.currency.as_str());

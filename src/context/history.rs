@@ -16,7 +16,9 @@ const NO_RESULT: &str = "The run ended before this call had a result. It may or 
 pub struct History {
     pub(super) messages: Vec<Rc<Message>>,
     /// The places of the operator's messages, which no summary replaces.
-    pub(super) prompts: Vec<usize>,
+    prompts: Vec<usize>,
+    /// The place of this run's budget warning, which no summary replaces either.
+    warning: Option<usize>,
     pub(super) masked_before: usize,
     pub(super) summary: Option<Summary>,
     /// The ids of the last reply's calls that have no result yet.
@@ -51,8 +53,13 @@ impl History {
 
     /// Of what is sent now, how much a summary up to this place would replace.
     pub fn bytes_summarised(&self, before: usize) -> u64 {
-        let kept = self.prompts.iter().copied().filter(|&at| at < before).chain(before..self.messages.len());
+        let kept = self.pinned(before).chain(before..self.messages.len());
         Projection::of(self).bytes().saturating_sub(kept.map(|at| self.messages[at].bytes()).sum())
+    }
+
+    /// The places before this one whose messages are sent beside a summary.
+    pub(super) fn pinned(&self, before: usize) -> impl Iterator<Item = usize> {
+        self.prompts.iter().copied().chain(self.warning).filter(move |&at| at < before)
     }
 
     pub(super) fn places(&self, wanted: impl Fn(&Message) -> bool) -> impl DoubleEndedIterator<Item = usize> {
@@ -104,8 +111,10 @@ impl History {
         if let Message::Assistant { calls, .. } = &message {
             self.unanswered = calls.iter().map(|call| call.id.clone()).collect();
         }
-        if matches!(event.payload, Payload::UserMessage { author: Author::Operator | Author::Agent }) {
-            self.prompts.push(self.messages.len());
+        match event.payload {
+            Payload::UserMessage { author: Author::Operator | Author::Agent } => self.prompts.push(self.messages.len()),
+            Payload::BudgetWarning { .. } => self.warning = Some(self.messages.len()),
+            _ => {}
         }
         self.messages.push(Rc::new(message));
         self.messages.last().map(Rc::as_ref)
@@ -116,6 +125,8 @@ impl History {
         for event in events {
             history.apply(event);
         }
+        // The new run has a ceiling of its own, and warns again if that is near.
+        history.warning = None;
         // Erasing an empty reply moves the places after it, and a summary must not part a call from its result.
         if let Some(Summary { before, .. }) = &mut history.summary {
             let is_result = |at| matches!(history.messages.get(at).map(Rc::as_ref), Some(Message::ToolResult { .. }));

@@ -29,8 +29,8 @@ impl Projection {
         let mut projection = Self::default();
         let first = history.summary.as_ref().map_or(0, |summary| summary.before);
         if let Some(summary) = &history.summary {
-            for &prompt in history.prompts.iter().filter(|&&prompt| prompt < first) {
-                projection.push(&history.messages[prompt]);
+            for at in history.pinned(first) {
+                projection.push(&history.messages[at]);
             }
             projection
                 .push(&Rc::new(Message::User { text: format!("[Summary of your work so far]\n{}", summary.text) }));

@@ -54,7 +54,7 @@ impl Recording {
         Ok(Self { path: path.to_owned(), file })
     }
 
-    /// Takes the reply as it was journalled, so that the recording is redacted too.
+    /// The reply must have been redacted.
     pub fn add(&self, reply: &Content, stop: Stop, usage: Option<Tokens>) -> Result<(), Failure> {
         let calls = reply.calls.iter().cloned();
         let line = Line {

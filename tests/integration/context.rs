@@ -86,3 +86,38 @@ fn an_overflow_leads_to_shaping_and_one_retry() {
         assert!(requests.len() == 10 && requests[9].text.len() < requests[8].text.len() * 6 / 10);
     }
 }
+
+/// Fills the window with words that no masking removes, and answers once it is told to.
+fn talker() -> Model {
+    Model::with(|number, request| match number {
+        _ if is_summary_request(request) => Reply::text("THE SUMMARY").usage(request.text.len() as u64 / 4, 600, 0),
+        _ if request.last_message().contains("final answer now") => Reply::done(),
+        _ => Reply::text(&"and so on ".repeat(200)).and_call("bash", json!({"command": format!("echo {number}")})),
+    })
+}
+
+#[test]
+fn the_budget_warning_outlasts_a_summary() {
+    let (job, model) = (Job::new(), talker());
+    job.configure(&model, "context_window = 10000\n[budget]\nwarn_at = 0.01");
+    Run::of(&mut job.configured(&["--budget", "400000", "--max-iterations", "20"])).ended("max_iterations", 4);
+    let last = model.requests().pop().unwrap().text;
+    assert!(last.contains("THE SUMMARY") && last.matches("[Budget: ").count() == 1, "{last}");
+}
+
+#[test]
+fn a_summary_never_takes_the_budget_of_the_last_reply() {
+    let mut summaries = 0;
+    for budget in (66_000..130_000).step_by(4_000) {
+        let (job, model) = (Job::new(), talker());
+        let run = Run::of(
+            &mut job.configure(&model, "context_window = 10000").configured(&["--budget", &budget.to_string()]),
+        );
+        let (last, ended) = (run.payloads("Usage").pop().unwrap(), run.payloads("SessionEnded").remove(0));
+        // A turn adds under 3,000 bytes.
+        let no_turn_fits = budget - ended["total"].as_u64().unwrap() < last["input"].as_u64().unwrap() + 3_000;
+        assert!(last["purpose"] == "turn" && (run.code == 0 || no_turn_fits), "{budget}: {}", run.stderr);
+        summaries += run.payloads("ContextCompacted").len();
+    }
+    assert!(summaries > 0);
+}

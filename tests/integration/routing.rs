@@ -111,7 +111,7 @@ fn a_ceiling_without_its_figures_is_a_configuration_error() {
         ("[usage]\nwh_per_mtoken = 1\n[budget]\nmax_gco2e = 1".to_owned(), "`gco2_per_kwh`"),
         (prices("EUR") + &backup(&model, "") + "[budget]\nmax_cost = 1", "provider `backup`"),
         (prices("EUR") + &backup(&model, &prices("USD")) + "[budget]\nmax_cost = 1", "one currency"),
-        (prices("EUR").replace("cache_write = 1,", ""), "add `cache_write`"),
+        (prices("EUR").replace("cache_write = 1,", "") + "api = 'messages'", "add `cache_write`"),
     ] {
         assert_eq!(run(Job::new().configure(&model, &config)).says(advice).ended("error", 1)["code"], "configuration");
     }
@@ -142,4 +142,16 @@ fn a_window_that_nobody_declared_does_not_lower_the_cap() {
     let model = Model::script([Reply::bash("true").usage(127_000, 10, 0), Reply::done()]);
     Job::new().run(&model, &[]).ended("completed", 0);
     assert_eq!(model.requests()[1].output_cap(), 16_000);
+}
+
+#[test]
+fn cache_writes_need_a_price_only_once_they_are_reported() {
+    let (prices, ceiling) = ("prices = { currency = 'EUR', input = 2, output = 6 }\n", "[budget]\nmax_cost = 1");
+    for (written, limit, code) in [(0, ceiling, 0), (30, ceiling, 1), (30, "", 0)] {
+        let usage = json!({"prompt_tokens": 100, "completion_tokens": 5, "prompt_tokens_details": {"cache_write_tokens": written}});
+        let reply = json!({"choices": [{"delta": {"content": "Done."}, "finish_reason": "stop"}], "usage": usage});
+        let model = Model::script([Response::sse(format!("data: {reply}\n\ndata: [DONE]\n\n"))]);
+        let run = run(Job::new().configure(&model, &format!("{prices}{limit}")));
+        assert_eq!((run.code, run.stderr.contains("add `cache_write`")), (code, written > 0), "{run:?}");
+    }
 }
