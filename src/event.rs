@@ -173,6 +173,10 @@ pub enum Payload {
         files: usize,
     },
     FilesChanged(FilesChanged),
+    /// The run changed files that its patch does not hold: only the check did, or they are as before the session.
+    FilesLeftOut {
+        count: usize,
+    },
     SessionEnded(SessionEnded),
 }
 
@@ -464,7 +468,7 @@ pub enum ToolStatus {
     Withheld,
 }
 
-/// What the run changed in the workspace. A run that changed nothing has no such event.
+/// What the run's patch holds. Without a change to hold there is no such event.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FilesChanged {
     pub count: usize,

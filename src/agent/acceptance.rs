@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::ToolGate;
 use crate::event::{CheckKind, Content, Payload};
-use crate::outcome::{Ending, Reason};
+use crate::outcome::{Ending, Failure, Reason};
 use crate::text;
 use crate::tools::Action;
 
@@ -94,11 +94,13 @@ impl Acceptance {
         if let Some(command) = &self.check {
             // The command is the operator's, so no rule decides on it. The sandbox confines it like any other.
             gate.recorder.record(Payload::CheckStarted {}, Some(Content::text(command)))?;
+            gate.interrupt.guard(gate.tracker.before_check()).await?.map_err(Failure::from)?;
             let ran = gate.execute("check", Action::Bash { command: command.clone(), timeout: Some(u64::MAX) }).await?;
             let passed = ran.exit_code == Some(0);
             let checked = Payload::CheckCompleted { kind: CheckKind::Command, passed, exit_code: ran.exit_code };
             gate.recorder.record(checked, Some(Content::text(&ran.text)))?;
             if !passed {
+                gate.interrupt.guard(gate.tracker.after_check()).await?.map_err(Failure::from)?;
                 let feedback = format!("[The check failed. Fix the cause, then reply again.]\n{}", ran.text);
                 return reject(Reason::CheckFailed, "--check still fails", feedback);
             }

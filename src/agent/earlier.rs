@@ -8,6 +8,8 @@ use crate::outcome::Ending;
 
 pub struct Earlier {
     pub events: Vec<Event>,
+    /// Of the session's runs on this machine that `events` do not hold. They share its budget.
+    pub forks: Vec<Event>,
     pub approved: Vec<Approved>,
 }
 
@@ -20,8 +22,9 @@ pub struct Approved {
 
 impl Agent<'_> {
     pub(super) async fn take_up(&self, conversation: &mut Conversation, earlier: Earlier) -> Result<(), Ending> {
-        let Earlier { mut events, approved } = earlier;
+        let Earlier { mut events, forks, approved } = earlier;
         self.tools.model.spending.carry(&events);
+        self.tools.model.spending.carry_forks(&forks);
         if let Some(by) = self.classified(&events) {
             self.tools.screen.mark_sensitive(by)?;
         }

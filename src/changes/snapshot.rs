@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::thread;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use super::scan::{LINK, Scan, Stat, Time};
 use super::{ChangeError, MAX_BYTES, at, index};
@@ -17,7 +17,7 @@ use crate::policy::holds_secrets;
 use crate::sandbox::git::Repository;
 use crate::workspace::Workspace;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Version {
     pub mode: u32,
     pub permissions: u32,
@@ -32,6 +32,7 @@ impl PartialEq for Version {
     }
 }
 
+#[derive(Clone)]
 pub struct Change {
     /// Relative to the workspace.
     pub path: PathBuf,
@@ -71,7 +72,7 @@ impl Snapshot {
     pub fn take(workspace: Workspace, git: Option<Repository>, store: &Path) -> Result<Self, ChangeError> {
         let root = workspace.root();
         let mut copies = tempfile::tempfile_in(store).map_err(at(store))?;
-        let taken = Stat::of(&copies.metadata().map_err(at(store))?).map_or((0, 0), |stat| stat.changed);
+        let taken = made(&copies).map_err(at(store))?;
         let (scanned, tracked) = thread::scope(|scope| {
             let tracked = scope.spawn(|| git.as_ref().map(|git| index::read(git, root)));
             (Scan::of(&workspace).map(|scan| (scan.left_out(root), scan)), tracked.join())
@@ -110,8 +111,8 @@ impl Snapshot {
         Ok(Self { workspace, git, files, left_out, credentials, unlisted: scan.unlisted, copies, taken })
     }
 
-    /// From this snapshot to the workspace as it is now, in path order.
-    pub fn changes(&self) -> Result<Vec<Change>, ChangeError> {
+    /// From this snapshot to the workspace as it is now, in path order. Only `wanted` files are read.
+    pub(super) fn changes(&self, wanted: impl Fn(&OsStr, Option<&Stat>) -> bool) -> Result<Vec<Change>, ChangeError> {
         let mut now = Scan::of(&self.workspace)?;
         if now.unlisted > self.unlisted {
             return Err(ChangeError::Unlisted);
@@ -137,6 +138,7 @@ impl Snapshot {
         };
         let added = now.files.into_iter().filter(|(path, stat)| !was_there(path, stat));
         suspects.extend(added.map(|(path, stat)| (path, Some(stat))));
+        suspects.retain(|(path, stat)| wanted(path, stat.as_ref()));
         suspects.sort_by(|(one, _), (other, _)| one.cmp(other));
 
         let is_gone = |path: &PathBuf| {
@@ -153,7 +155,7 @@ impl Snapshot {
             let paths: Vec<_> = batch.iter().map(|(path, _)| path.as_os_str()).collect();
             for ((path, stat), old) in batch.iter().zip(self.versions(&paths)?) {
                 let path = PathBuf::from(path);
-                let new = stat.map(|stat| self.current(&path, &stat)).transpose()?;
+                let new = stat.map(|stat| current(&self.workspace, &path, &stat)).transpose()?;
                 if old != new {
                     let size = old.iter().chain(&new).map(|version| version.bytes.len() as u64).sum();
                     room = room.checked_sub(size).ok_or(ChangeError::TooLarge)?;
@@ -194,10 +196,20 @@ impl Snapshot {
         paths.iter().map(version).collect()
     }
 
-    /// Whether the repository names its objects by SHA-256.
-    pub(super) fn uses_sha256(&self) -> bool {
-        let format = self.git.as_ref().and_then(|git| git.output(&["rev-parse", "--show-object-format"], b"").ok());
-        format.is_some_and(|name| name.trim_ascii_end() == b"sha256")
+    /// The files as they are now. Returns once any further write would show in their stat data.
+    pub(super) fn stats(&self, store: &Path) -> Result<HashMap<OsString, Stat>, ChangeError> {
+        let clock = || tempfile::tempfile_in(store).and_then(|file| made(&file)).map_err(at(store));
+        let began = clock()?;
+        let mut now = Scan::of(&self.workspace)?;
+        self.files.keys().try_for_each(|path| now.include(&self.workspace, path))?;
+        // The coarsest clock, that of FAT, ticks every two seconds.
+        for _ in 0..2000 {
+            if clock()? != began {
+                break;
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+        Ok(now.files)
     }
 
     fn born(&self, path: &Path, stat: &Stat) -> Time {
@@ -205,21 +217,30 @@ impl Snapshot {
         let born = born.ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         born.map_or(stat.modified, |born| (born.as_secs() as i64, born.subsec_nanos().into()))
     }
+}
 
-    fn current(&self, path: &Path, stat: &Stat) -> Result<Version, ChangeError> {
-        if stat.size > MAX_BYTES {
-            return Err(ChangeError::TooLarge);
-        }
-        Ok(Version {
-            mode: stat.mode,
-            permissions: stat.permissions,
-            bytes: read(&self.workspace.root().join(path), stat).map_err(at(path))?,
-        })
+/// By the file system's clock, for a new file.
+fn made(file: &File) -> io::Result<Time> {
+    Ok(Stat::of(&file.metadata()?).ok_or(io::ErrorKind::InvalidData)?.changed)
+}
+
+/// The file at `path`, ignored or not.
+pub(super) fn present(workspace: &Workspace, path: &Path) -> Result<Option<Version>, ChangeError> {
+    let mut scan = Scan::default();
+    scan.include(workspace, &path.into())?;
+    scan.files.values().next().map(|stat| current(workspace, path, stat)).transpose()
+}
+
+fn current(workspace: &Workspace, path: &Path, stat: &Stat) -> Result<Version, ChangeError> {
+    if stat.size > MAX_BYTES {
+        return Err(ChangeError::TooLarge);
     }
+    let bytes = read(&workspace.root().join(path), stat).map_err(at(path))?;
+    Ok(Version { mode: stat.mode, permissions: stat.permissions, bytes })
 }
 
 /// Beside the policy's secrets files, those that a CI job's login steps leave in the checkout for commands to use.
-fn names_credentials(path: &OsStr) -> bool {
+pub(super) fn names_credentials(path: &OsStr) -> bool {
     let path = path.to_string_lossy().to_lowercase();
     let name = path.rsplit('/').next().unwrap_or_default();
     holds_secrets(&path) || name == ".npmrc" || name.starts_with("gha-creds-")

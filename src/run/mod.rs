@@ -1,12 +1,15 @@
 //! One run from start to sealed bundle, however it ends.
 
 mod approval;
+mod carry;
 mod chore;
 mod classified;
 mod commit;
 pub mod definitions;
 pub mod erase;
 mod explain;
+mod forks;
+mod head;
 pub mod hooks;
 mod host;
 mod identity;
@@ -113,7 +116,7 @@ pub async fn run(
     if let Ok(Some(resume)) = &resume {
         recorder.continue_from(&resume.earlier.events);
         started.run = Some(recorder.journal().run().to_owned());
-        started.omits_earlier_changes = resume.may_have_changed_files();
+        started.omits_earlier_changes = carry::may_have_changed_files(&resume.earlier.events);
     }
     let earlier = recorder.totals();
     let hidden = [Some(host.data_dir.clone()), export, key.path().map(|path| host.current_dir.join(path))];
@@ -126,7 +129,7 @@ pub async fn run(
         let (read_task, inputs) = (job.task, files.clone());
         let task = interrupt.guard(off_thread(move || read_task(&inputs))).await??;
         resume.iter().try_for_each(|resume| resume.check_has_task(&task.prompt))?;
-        started.base_commit = resume::head(&task.workspace, host);
+        started.base_commit = head::head(&task.workspace, host);
         let hidden = hidden.into_iter().chain(resume.iter().map(resume::Resume::bundle_dir)).flatten().collect();
         interrupt.guard(setup::prepare((task, resume), settings, &files, hidden, host, &recorder, &mut started)).await?
     };

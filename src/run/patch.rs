@@ -1,10 +1,11 @@
 //! Decides whether the run's patch may leave, and puts it on record.
 
+use std::collections::HashSet;
 use std::fs;
 use std::sync::Arc;
 
 use crate::agent::Recorder;
-use crate::changes::{Change, ChangeError, Manifest, Patch, Tracker, Version};
+use crate::changes::{Change, ChangeError, Manifest, Patch, Settled, Tracker, Version};
 use crate::classify::Classifier;
 use crate::event::{ChangeKind, ChangedFile, FilesChanged, Payload, Withheld};
 use crate::export::PATCH;
@@ -39,8 +40,28 @@ impl Watch {
     }
 
     fn record(&self, recorder: &Recorder<'_>) -> Result<Option<Withheld>, Failure> {
-        let Some(patch) = self.tracker.patch()? else { return Ok(None) };
-        let withheld = self.withheld(&patch, recorder);
+        let Settled { own, patch, makeup } = self.tracker.settle()?;
+        if own.is_empty() && patch.is_none() {
+            return Ok(None);
+        }
+        let changed = patch.as_ref().map(|patch| self.keep(patch, recorder)).transpose()?;
+        if let Err(error) = keep_versions(&own, recorder).and_then(|()| makeup.keep(recorder.journal().dir())) {
+            // The work and its patch still stand.
+            let message = format!("this run cannot be rewound: {error}");
+            recorder.error(&Failure::new(ErrorCode::Changes, message), false)?;
+        }
+        let held: HashSet<_> = patch.iter().flat_map(|patch| &patch.changes).map(|change| &change.path).collect();
+        let count = own.iter().filter(|change| !held.contains(&change.path)).count();
+        let withheld = changed.as_ref().and_then(|changed| changed.withheld);
+        let left_out = (count > 0).then_some(Payload::FilesLeftOut { count });
+        for payload in changed.map(Payload::FilesChanged).into_iter().chain(left_out) {
+            recorder.record(payload, None)?;
+        }
+        Ok(withheld)
+    }
+
+    fn keep(&self, patch: &Patch, recorder: &Recorder<'_>) -> Result<FilesChanged, Failure> {
+        let withheld = self.withheld(patch, recorder);
         if withheld != Some(Withheld::Secret) {
             let kept = recorder.journal().dir().join(PATCH);
             let unwritten =
@@ -55,13 +76,7 @@ impl Watch {
             size < LIST_BYTES
         });
         let patch_sha256 = withheld.is_none().then(|| sha256(&patch.bytes));
-        let changed = FilesChanged { count: patch.changes.len(), files: files.collect(), patch_sha256, withheld };
-        if let Err(error) = keep_versions(&patch.changes, recorder) {
-            // The work and its patch still stand.
-            let message = format!("this run cannot be rewound: {error}");
-            recorder.error(&Failure::new(ErrorCode::Changes, message), false)?;
-        }
-        recorder.record(Payload::FilesChanged(changed), None).map(|_| withheld)
+        Ok(FilesChanged { count: patch.changes.len(), files: files.collect(), patch_sha256, withheld })
     }
 
     fn withheld(&self, patch: &Patch, recorder: &Recorder<'_>) -> Option<Withheld> {

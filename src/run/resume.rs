@@ -1,12 +1,13 @@
 //! Finds the session that a run continues, and brings a bundle's changes into the checkout.
 
 use std::ffi::OsStr;
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::{Host, approval};
-use crate::agent::Earlier;
+use super::forks::Forks;
+use super::{Host, approval, carry};
+use crate::agent::{Earlier, Recorder};
 use crate::changes::Tracker;
 use crate::context::standing;
 use crate::event::{Author, Event, Payload, SessionStarted, Verdict, label};
@@ -41,6 +42,8 @@ pub(super) struct Resume {
     pub earlier: Earlier,
     /// Absent for a session of this machine, whose changes are in the workspace already.
     bundle: Option<Bundle>,
+    /// Keeps other resumes of the session out while it is open.
+    pub turn: File,
 }
 
 struct Bundle {
@@ -100,9 +103,11 @@ pub(super) fn load(named: &Named, host: &Host, key: &SigningKey) -> Result<(Past
         Some(_) => None,
     };
     let approved = approval::granted(&found)?;
+    let forks = Forks::of(&found.past, &host.data_dir)?;
+    approved.iter().try_for_each(|call| forks.check_unused(&call.approval))?;
     let mut past = found.past;
-    let earlier = Earlier { events: std::mem::take(&mut past.events), approved };
-    Ok((past, Resume { earlier, bundle }))
+    let earlier = Earlier { events: std::mem::take(&mut past.events), forks: forks.events, approved };
+    Ok((past, Resume { earlier, bundle, turn: forks.turn }))
 }
 
 impl Bundle {
@@ -138,44 +143,9 @@ impl Bundle {
     }
 }
 
-/// The commit that is checked out.
-pub(super) fn head(workspace: &Path, host: &Host) -> Option<String> {
-    let git = Repository::find(workspace, host.variable("PATH").unwrap_or_default())?;
-    loose_head(&git.top().join(".git")).or_else(|| {
-        let id = git.output(&["rev-parse", "--verify", "HEAD"], b"").ok()?;
-        Some(String::from_utf8_lossy(&id).trim().to_owned())
-    })
-}
-
-/// Spares the usual checkout, detached or on an unpacked branch, the start of a process.
-fn loose_head(git_dir: &Path) -> Option<String> {
-    let read = |name: &str| {
-        let path = git_dir.join(name);
-        path.symlink_metadata().ok().filter(|file| file.is_file() && file.len() < 1024)?;
-        Some(std::fs::read_to_string(path).ok()?.trim_end().to_owned())
-    };
-    let head = read("HEAD")?;
-    let id = match head.strip_prefix("ref: ") {
-        Some(name) if name.starts_with("refs/heads/") && !name.contains("..") => read(name)?,
-        _ => head,
-    };
-    (matches!(id.len(), 40 | 64) && id.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))).then_some(id)
-}
-
 impl Resume {
     pub fn bundle_dir(&self) -> Option<PathBuf> {
         self.bundle.as_ref().map(|bundle| bundle.dir.clone())
-    }
-
-    /// A run that was killed may have changed files without saying so.
-    pub fn may_have_changed_files(&self) -> bool {
-        let mut running = false;
-        self.earlier.events.iter().any(|event| match event.payload {
-            Payload::SessionStarted(_) => std::mem::replace(&mut running, true),
-            Payload::SessionEnded(_) => !std::mem::take(&mut running),
-            Payload::FilesChanged(_) | Payload::Error { code: ErrorCode::Changes, .. } => true,
-            _ => false,
-        }) || running
     }
 
     pub fn check_has_task(&self, prompt: &str) -> Result<(), Failure> {
@@ -188,19 +158,29 @@ impl Resume {
         }
     }
 
-    /// Applies a bundle's patch after the baseline is taken, so that this run's patch holds it too.
+    /// Makes this run's patch hold the earlier changes too. A bundle's are applied after the baseline is taken.
     pub async fn restore_files(
         &self,
         workspace: &Workspace,
         policy: &Policy,
         tracker: &Tracker,
         host: &Host,
+        recorder: &Recorder<'_>,
         started: &mut SessionStarted,
     ) -> Result<(), Failure> {
-        let Some(Bundle { base_commit, patch, .. }) = &self.bundle else { return Ok(()) };
-        let here = head(workspace.root(), host);
-        if here != *base_commit {
-            let [theirs, ours] = [base_commit, &here].map(|commit| commit.as_deref().unwrap_or("no commit"));
+        let Some(Bundle { base_commit, patch, .. }) = &self.bundle else {
+            match carry::find(&self.earlier.events, started.base_commit.as_deref(), host) {
+                Ok(earlier) => {
+                    tracker.carry(earlier.carried);
+                    started.omits_earlier_changes = !earlier.complete;
+                }
+                Err(why) => recorder.notice(&format!("{PATCH} will hold no changes of earlier runs: {why}")),
+            }
+            return Ok(());
+        };
+        if started.base_commit != *base_commit {
+            let [theirs, ours] =
+                [base_commit, &started.base_commit].map(|commit| commit.as_deref().unwrap_or("no commit"));
             return Err(refusal(format!("the bundle was made on {theirs}, and this is {ours}: check out its base")));
         }
         if let Some(patch) = patch {

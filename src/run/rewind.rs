@@ -152,11 +152,15 @@ impl Timeline {
         let mut manifests: HashMap<_, _> = manifests.map(|found| (found.1.after.clone(), found)).collect();
         let path = self.stored.dir.join(JOURNAL);
         let journal = File::open(&path).map_err(|cause| StoredError::Io { path: path.clone(), cause })?;
-        let (mut later, mut complete, mut unsettled) = (Vec::new(), true, false);
+        let (mut later, mut complete, mut unsettled, mut is_patch) = (Vec::new(), true, false, false);
         for entry in Reader::new(BufReader::new(journal)).take(self.past.events.len()).skip(to_seq as usize) {
             let entry = entry.map_err(|cause| StoredError::Damaged { path: path.clone(), cause })?;
+            let follows_patch =
+                std::mem::replace(&mut is_patch, matches!(entry.event.payload, Payload::FilesChanged(_)));
             match entry.event.payload {
-                Payload::FilesChanged(_) | Payload::Rewound { files: 1.., .. } => {
+                // One manifest serves both events.
+                Payload::FilesLeftOut { .. } if follows_patch => {}
+                Payload::FilesChanged(_) | Payload::FilesLeftOut { .. } | Payload::Rewound { files: 1.., .. } => {
                     // A sibling's manifest follows a line that this chain does not have.
                     let (run, manifest) = manifests.remove(&entry.prev).ok_or(RewindError::NoSnapshots)?;
                     if !self.is_here(run) {

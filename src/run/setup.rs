@@ -136,7 +136,7 @@ pub async fn prepare(
         Tools::new(workspace.clone(), sandbox, settings.output_limit, searchable, recorder.redactor().clone(), history);
     let recording = task.record.as_deref().map(Recording::create).transpose()?;
     if let Some(resume) = &resume {
-        resume.restore_files(&workspace, &policy, &tracker, host, started).await?;
+        resume.restore_files(&workspace, &policy, &tracker, host, recorder, started).await?;
     }
     if to_remember(&task.prompt).is_none() {
         recorder.journal().set_workspace(workspace.root()).map_err(|error| Failure::new(ErrorCode::Journal, error))?;
@@ -205,8 +205,7 @@ impl Ready {
             max_iterations: self.limits.max_iterations,
             role: None,
         };
-        Agent { tools, acceptance: &self.acceptance }
-            .run(&indexes, self.prompt, self.resume.map(|resume| resume.earlier))
-            .await
+        let (earlier, _turn) = self.resume.map(|resume| (resume.earlier, resume.turn)).unzip();
+        Agent { tools, acceptance: &self.acceptance }.run(&indexes, self.prompt, earlier).await
     }
 }

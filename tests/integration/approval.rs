@@ -132,3 +132,16 @@ fn an_overwrite_shows_what_it_replaces_and_is_asked_again_if_that_has_changed() 
     assert_eq!(resume(job.write("a", "later work\n"), &done(), "last", &[]).says("needs approval").code, 3);
     assert_eq!([job.read("a"), job.read(".env")], ["later work\n", "PIN=0\n"]);
 }
+
+#[test]
+fn a_second_resume_of_a_bundle_needs_a_second_approval() {
+    let job = hand_over(vec![write("b.txt", "x")], &["--details"]);
+    let key = ["--key", "../key"];
+    approve(&job, &["../one", "--key", "../key"]);
+    assert_eq!(resume(&job, &done(), "../one", &key).code, 0);
+    job.sh("rm b.txt; cp -r ../one ../copy");
+    assert_eq!(resume(&job, &done(), "../copy", &key).says("already used the approval").code, 1);
+    assert!(!job.path("b.txt").exists());
+    assert_eq!(job.cli(&["approve", "../copy", "--key", "../key", "--by", "another", "--yes"]).code, 0);
+    assert_eq!((resume(&job, &done(), "../copy", &key).code, job.path("b.txt").exists()), (0, true));
+}

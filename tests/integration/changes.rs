@@ -148,3 +148,35 @@ fn a_new_file_in_a_folder_that_is_no_longer_ignored_is_the_runs_work() {
         [".gitignore", "gen/new"]
     );
 }
+
+#[test]
+fn what_only_the_check_wrote_is_no_part_of_the_patch() {
+    let check =
+        "mkdir -p cache; date +%N | tee cache/run >stamp; echo x >>lock; rm -f gone; echo tidy >>fix; test -e late";
+    let job = Job::new();
+    job.sh("echo 1 | tee lock gone >fix; git init -q; git add .; git commit -qm one; cp -a . ../before");
+    let turns = [Reply::bash("echo 2 >fix"), Reply::done(), Reply::bash("touch late; echo my-record >stamp")];
+    let run = job.play(turns, &[&EDIT[..], &["--check", check]].concat());
+    run.ended("completed", 0);
+    job.sh("cd ../before; git apply ../out/changes.patch");
+    assert_eq!(job.sh("cd ../before; git status --short"), " M fix\n?? late\n?? stamp\n");
+    assert_eq!(job.read("../before/fix"), "2\ntidy\ntidy\n", "the agent's files are as the check passed them");
+    assert_eq!(run.payloads("FilesLeftOut"), [json!({"count": 3})]);
+    assert_eq!(job.cli(&["rewind", "--to", "1"]).code, 0);
+    assert_eq!(job.sh("git status --short"), "");
+}
+
+#[test]
+fn a_check_alone_makes_no_patch_however_it_ends() {
+    for (check, timeout, code) in [
+        ("touch made", "60s", 0),
+        ("date +%N >made; false", "60s", 5),
+        ("touch made; sleep 60", "2s", 4),
+        ("truncate -s 300M made", "60s", 0),
+    ] {
+        let (job, model) = (Job::new(), Model::with(|_, _| Reply::done()));
+        let run = job.run(&model, &[&EDIT[..], &["--check", check, "--timeout", timeout]].concat());
+        assert_eq!((run.code, job.path("made").exists()), (code, true), "{run:?}");
+        assert!(run.payloads("FilesChanged").is_empty() && !job.path("../out/changes.patch").exists());
+    }
+}

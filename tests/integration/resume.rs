@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Job, Model, Reply, Run};
+use crate::support::{Job, Model, Reply, Run, wait_until};
 
 /// With no prompt.
 pub fn resume(job: &Job, model: &Model, session: &str, args: &[&str]) -> Run {
@@ -144,7 +144,94 @@ fn a_bundle_goes_on_elsewhere_and_its_patch_is_cumulative() {
     }
     assert!(runs[0] != runs[1] && !job.path("../ran").exists());
     resume(&job, &done(), "last", &["--details", "--export", "../four"]);
-    assert_eq!(resume(&job, &done(), "../four", &[]).says("leaves out what earlier runs changed").code, 1);
+    assert!(["+new", "b.bin"].iter().all(|text| job.read("../four/changes.patch").contains(text)));
+    assert_eq!(resume(&job, &done(), "../four", &["--policy", "edit"]).code, 0);
+}
+
+/// A run that makes one command, and exports to `../out`. Returns what its patch does to a fresh clone.
+fn patched(job: &Job, command: &str, args: &[&str]) -> String {
+    job.sh("rm -rf ../out ../clone; git clone -q . ../clone");
+    let run =
+        job.play([Reply::bash(command)], &[&["--policy", "edit", "--details", "--export", "../out"], args].concat());
+    assert_eq!((run.code, job.cli(&["verify", "../out"]).code), (0, 0), "{run:?}");
+    job.sh("cd ../clone; if [ -e ../out/changes.patch ]; then git apply ../out/changes.patch; fi; grep -r . * | sort")
+}
+
+#[test]
+fn the_patch_of_a_resume_by_id_is_cumulative() {
+    let (job, again) = (Job::new(), ["--resume", "last"]);
+    job.sh("echo 0 | tee a >lock; git init -q; git add .; git commit -qm a");
+    let check = ["--check", "echo check | tee -a lock >cache"];
+    assert_eq!(patched(&job, "echo 1 >a; echo 1 >b", &check), "a:1\nb:1\nlock:0\n");
+    job.write("mine", "not the agent's\n");
+    assert_eq!(patched(&job, "true", &again), "a:1\nb:1\nlock:0\n");
+    assert_eq!(patched(&job, "echo 2 >a; rm b; echo 2 >lock", &again), "a:2\nlock:2\n");
+    assert_eq!(patched(&job, "echo 0 | tee a >lock", &again), "a:0\nlock:0\n");
+    assert!(!job.path("../out/changes.patch").exists());
+    assert_eq!(job.cli(&["rewind", "--to", "4"]).code, 0);
+    assert_eq!(patched(&job, "echo 3 >c", &again), "a:2\nc:3\nlock:2\n");
+
+    job.sh("git add a c lock; git commit -qm b");
+    assert_eq!(patched(&job, "echo 4 >a", &again), "a:4\nc:3\nlock:2\n");
+    assert_eq!(patched(&job, "echo 5 >c", &again), "a:4\nc:5\nlock:2\n");
+    assert_eq!(resume(&job, &done(), "../out", &[]).says("leaves out what earlier runs changed").code, 1);
+}
+
+#[test]
+fn a_cumulative_patch_brings_back_nothing_erased_and_no_credentials() {
+    let (job, edit) = (Job::new(), ["--policy", "edit"]);
+    let id = job.play([Reply::bash("echo walrus >a; echo sample >.npmrc")], &edit).events()[0]["session"].clone();
+    resume(job.write(".npmrc", "real"), &done(), "last", &["--export", "../two"]);
+    let patch = job.read("../two/changes.patch");
+    assert!(patch.contains("walrus") && !patch.contains("real"), "{patch}");
+    assert_eq!(job.cli(&["sessions", "forget", id.as_str().unwrap(), "--yes"]).code, 0);
+    let run = resume(&job, &done(), "last", &["-p", "More."]);
+    assert!(run.says("no changes of earlier runs").payloads("FilesChanged").is_empty());
+}
+
+#[test]
+fn resumes_of_one_bundle_share_its_budget_and_take_turns() {
+    let (job, key) = (hand_over(vec![], &["--details"]), ["--key", "../key", "--budget", "30000"]);
+    let spend = |tokens: u64| Model::with(move |_, _| Reply::done().usage(tokens - 10, 10, 0));
+    assert_eq!(resume(&job, &spend(10_000), "../one", &key).code, 0);
+    assert_eq!(resume(&job, &spend(5_000), "last", &key).code, 0);
+    assert_eq!(resume(&job, &spend(14_000), "../one", &key).says("15000 tokens that other resumes").code, 0);
+    let model = done();
+    assert_eq!(resume(&job, &model, "../one", &key).says("budget_exceeded").code, 4);
+
+    let slow = Model::script([Reply::bash("touch began; until [ -e go ]; do sleep 0.01; done"), Reply::done()]);
+    let mut first = job.agent(&slow, &["--resume", "../one", "--key", "../key", "--policy", "edit"]);
+    std::thread::scope(|scope| {
+        let first = scope.spawn(|| Run::of(&mut first));
+        wait_until(|| job.path("began").exists());
+        let second = resume(&job, &model, "../one", &key[..2]);
+        job.write("go", "");
+        assert_eq!((first.join().unwrap().code, second.says("another resume").code), (0, 1));
+    });
+    assert!(model.requests().is_empty());
+}
+
+#[test]
+fn the_base_commit_is_read_without_git() {
+    for layout in [
+        "git pack-refs --all",
+        "git pack-refs --all; git commit -qm b --allow-empty",
+        "git symbolic-ref refs/heads/alias $(git symbolic-ref HEAD); git symbolic-ref HEAD refs/heads/alias",
+        "mv .git ../store; echo 'gitdir: ../store' >.git",
+        "mkdir ../main; mv .git ../main; git -C ../main worktree add -qb side $PWD; git commit -qm b --allow-empty; git gc -q",
+        "git checkout -q --orphan unborn",
+    ] {
+        let job = Job::new();
+        job.sh(&format!("git init -q; git commit -qm a --allow-empty; {layout}"));
+        job.write("../bin/git", format!("#!/bin/sh\n: >{}/ran\n", job.root.display())).sh("chmod +x ../bin/git");
+        let path = format!("{}/bin:{}", job.root.display(), std::env::var("PATH").unwrap());
+        let started = Run::of(job.agent(&done(), &[]).env("PATH", path)).payloads("SessionStarted").remove(0);
+        assert!(!job.path("../ran").exists(), "{layout}");
+        assert_eq!(
+            started["base_commit"].as_str().unwrap_or_default(),
+            job.sh("git rev-parse -q --verify HEAD || true").trim()
+        );
+    }
 }
 
 #[test]

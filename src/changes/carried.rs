@@ -1,0 +1,100 @@
+//! What earlier runs of a session changed, so that the patch of a resume holds it too.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::kept::{Manifest, Mark, SNAPSHOTS};
+use super::snapshot::{names_credentials, present};
+use super::{Change, ChangeError, Version, at};
+use crate::signing::sha256;
+use crate::workspace::Workspace;
+
+const MAKEUP: &str = "patch.json";
+
+/// How a run's patch differs from its manifest.
+#[derive(Serialize, Deserialize)]
+pub struct Makeup {
+    /// The earlier runs whose changes it holds, oldest first.
+    pub earlier_runs: Vec<String>,
+    /// The digests of the paths that only the check changed.
+    pub(super) by_check: BTreeSet<String>,
+}
+
+impl Makeup {
+    /// Of the run in this folder.
+    pub fn read(run: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(run.join(SNAPSHOTS).join(MAKEUP)).ok()?).ok()
+    }
+
+    /// Beside the run's manifest.
+    pub fn keep(&self, run: &Path) -> Result<(), ChangeError> {
+        let path = run.join(SNAPSHOTS).join(MAKEUP);
+        let write = || fs::write(&path, serde_json::to_vec(self)?);
+        write().map_err(at(&path))
+    }
+}
+
+pub(super) fn digest(path: &Path) -> String {
+    sha256(path.as_os_str().as_bytes())
+}
+
+#[derive(Default)]
+pub struct Carried {
+    pub(super) runs: Vec<String>,
+    files: BTreeMap<PathBuf, Trail>,
+}
+
+struct Trail {
+    /// From before the first of the runs.
+    first: Option<Version>,
+    /// How the agent left the file. `None` if only checks changed it.
+    last: Option<Option<Mark>>,
+}
+
+impl Carried {
+    /// `runs` are ids and folders, oldest first. `None` if a version was erased, or never kept.
+    pub fn load(runs: &[(String, PathBuf)]) -> Option<Self> {
+        let mut carried = Self::default();
+        for (id, dir) in runs {
+            let (manifest, makeup) = (Manifest::read(dir).filter(|manifest| manifest.complete)?, Makeup::read(dir)?);
+            for entry in manifest.files {
+                let path = entry.path();
+                if !carried.files.contains_key(&path) {
+                    let first = entry.old.as_ref().map_or(Some(None), |mark| mark.load(dir).map(Some))?;
+                    carried.files.insert(path.clone(), Trail { first, last: None });
+                }
+                if !makeup.by_check.contains(&digest(&path)) {
+                    carried.files.get_mut(&path)?.last = Some(entry.new);
+                }
+            }
+            carried.runs.push(id.clone());
+        }
+        Some(carried)
+    }
+
+    /// The earlier changes with this run's `own` on top, in path order.
+    pub(super) fn under(&self, own: Vec<Change>, workspace: &Workspace) -> Result<Vec<Change>, ChangeError> {
+        let mut all: BTreeMap<_, _> = own.into_iter().map(|change| (change.path.clone(), change)).collect();
+        for (path, Trail { first, last }) in &self.files {
+            if let Some(change) = all.get_mut(path) {
+                change.old.clone_from(first);
+            } else if let Some(last) = last {
+                let new = present(workspace, path)?;
+                // Someone may since have filled the agent's file with real credentials.
+                if !names_credentials(path.as_os_str()) || new.as_ref().map(Mark::of) == *last {
+                    all.insert(
+                        path.clone(),
+                        Change { path: path.clone(), old: first.clone(), new, may_be_only_copy: false },
+                    );
+                }
+            }
+        }
+        let mut changes: Vec<_> = all.into_values().filter(|change| change.old != change.new).collect();
+        changes.sort_by(|one, other| one.path.as_os_str().cmp(other.path.as_os_str()));
+        Ok(changes)
+    }
+}
