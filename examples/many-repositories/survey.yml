@@ -64,12 +64,13 @@ jobs:
         with:
           pattern: bundle-*
           path: ${{ runner.temp }}/bundles
-      - run: bash .github/merge-bundles.sh "$RUNNER_TEMP/bundles" tokens.csv >>"$GITHUB_STEP_SUMMARY"
+      - run: bash .github/merge-bundles.sh "$RUNNER_TEMP/bundles" "$RUNNER_TEMP/fleet" >>"$GITHUB_STEP_SUMMARY"
         env:
           COUNTERFOIL_PUBLIC_KEY: ${{ vars.COUNTERFOIL_PUBLIC_KEY }}
+          COUNTERFOIL_SIGNING_KEY: ${{ secrets.COUNTERFOIL_SIGNING_KEY }}
           REPOSITORIES: ${{ vars.REPOSITORIES }}
       - uses: actions/upload-artifact@ea165f8d65b6e75b540449e92b4886f43607fa02 # v4.6.2
         if: ${{ !cancelled() }}
         with:
-          name: tokens
-          path: tokens.csv
+          name: fleet-report
+          path: ${{ runner.temp }}/fleet

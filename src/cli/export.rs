@@ -1,21 +1,25 @@
 //! `counterfoil export`
 
-use std::io::{self, IsTerminal, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::ensure;
 use chrono::NaiveDate;
+use indicatif::{ProgressBar, ProgressStyle};
 use tabled::builder::Builder;
 use tabled::settings::Style;
 
 use super::Host;
 use super::verify::DOES_NOT_HOLD;
+use crate::event::label;
 use crate::export::EVIDENCE;
 use crate::export::fleet::{self, Fleet, Period};
 use crate::journal::Stored;
 use crate::run::SIGNING_KEY_VARIABLE;
 use crate::signing::{PublicKey, SigningKey};
 use crate::text;
+
+const BAR: &str = "checking [{wide_bar}] {human_pos}/{human_len}, {eta} left";
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -53,17 +57,20 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
     if keys.is_empty() {
         keys.extend(signer.public());
     }
-    let is_watched = io::stderr().is_terminal();
+    // It draws on stderr, and only if that is a terminal.
+    let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(BAR)?.progress_chars("=> "));
     let progress = &mut |done: usize, all: usize| {
-        if is_watched && (done.is_multiple_of(50) || done == all) {
-            let _ = write!(io::stderr(), "\rchecked {done} of {all}{}", if done == all { "\n" } else { "" });
-        }
+        bar.update(|state| {
+            state.set_len(all as u64);
+            state.set_pos(done as u64);
+        })
     };
     let fleet = if args.from.is_empty() {
-        fleet::sessions(&Stored::list(&host.data_dir)?, period, progress)
+        fleet::sessions(&Stored::list(&host.data_dir)?, &signer, period, progress)
     } else {
-        fleet::bundles(&args.from, &keys, signer.public(), period, progress)?
+        fleet::bundles(&args.from, &keys, &signer, period, progress)?
     };
+    bar.finish_and_clear();
     fleet::write(&fleet, &args.out, &signer)?;
     let place = text::inert_line(&args.out.join(EVIDENCE).display().to_string(), 1000);
     let written = writeln!(out, "{}\nreport: {place}, signed by {}", summary(&fleet), signer.signer().public_key);
@@ -74,13 +81,18 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
 fn summary(fleet: &Fleet) -> String {
     let mut table = Builder::new();
     table.push_record(["REPOSITORY", "INPUT", "CACHED", "OUTPUT", "TOTAL"]);
-    let rows = fleet.tokens.by_repository.iter().map(|(name, sum)| (name.as_str(), sum));
+    let rows = fleet.tokens.by_repository.iter().map(|(name, group)| (name.as_str(), &group.totals));
     for (name, sum) in rows.chain([("all", &fleet.tokens.totals)]) {
         let figures = [sum.input, sum.cached, sum.output, sum.total].map(|figure| figure.to_string());
         table.push_record([text::inert_line(name, 80)].into_iter().chain(figures));
     }
     let mut lines = vec![format!("runs: {}", fleet.runs.total)];
     lines.extend(fleet.runs.by_reason.iter().map(|(reason, runs)| format!("  {reason}: {runs}")));
+    lines.extend(fleet.exceptions.iter().map(|(exception, runs)| format!("runs with {}: {runs}", label(exception))));
+    for (currency, sum) in &fleet.cost.by_currency {
+        let (amount, currency) = (sum.amount.map(fleet::money).unwrap_or_default(), text::inert_line(currency, 80));
+        lines.push(format!("cost: {amount} {currency} for {} of {} tokens", sum.tokens, fleet.tokens.totals.total));
+    }
     if fleet.tokens.open_reservation > 0 {
         lines.push(format!("open reservations: up to {} more tokens", fleet.tokens.open_reservation));
     }

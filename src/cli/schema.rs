@@ -7,6 +7,7 @@ use schemars::generate::SchemaSettings;
 use crate::config;
 use crate::event::Event;
 use crate::export::ReportFile;
+use crate::export::fleet::Fleet;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,6 +23,8 @@ enum Subject {
     Events,
     /// A run's `report.json`
     Report,
+    /// The `report.json` of `export`
+    Fleet,
 }
 
 pub fn run(args: Args, out: &mut dyn Write) -> anyhow::Result<i32> {
@@ -31,6 +34,7 @@ pub fn run(args: Args, out: &mut dyn Write) -> anyhow::Result<i32> {
         Subject::Report => {
             SchemaSettings::default().for_serialize().into_generator().into_root_schema_for::<ReportFile>()
         }
+        Subject::Fleet => SchemaSettings::default().for_serialize().into_generator().into_root_schema_for::<Fleet>(),
     };
     writeln!(out, "{}", serde_json::to_string_pretty(&schema)?)?;
     Ok(0)

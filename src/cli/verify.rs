@@ -94,6 +94,11 @@ fn lines(verification: &Verification) -> String {
         let mark = if check.ok { "ok" } else { "FAILED" };
         format!("{mark:<7}{:<12}{}\n", check.name, text::inert_line(&check.detail, DETAIL_CHARACTERS))
     });
+    if verification.checks.iter().any(|check| check.name == "fleet") {
+        let verdict =
+            if verification.ok { "holds. To check its figures, export its bundles again" } else { "does not hold" };
+        return checks.chain([format!("The fleet report {verdict}.")]).collect();
+    }
     let verdict = match (verification.ok, verification.reason) {
         (true, Some(reason)) => format!("The evidence holds. The run ended as: {}.", label(&reason)),
         (true, None) => "The evidence holds. The run's end was not recorded.".to_owned(),

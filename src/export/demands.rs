@@ -16,6 +16,11 @@ pub struct Demands {
 }
 
 impl Demands {
+    pub(super) fn is_empty(&self) -> bool {
+        let Self { policy_digests, commit, patch_sha256, authorities } = self;
+        policy_digests.is_empty() && commit.is_none() && patch_sha256.is_none() && authorities.is_none()
+    }
+
     pub(super) fn check(&self, report: &Report) -> impl Iterator<Item = (&'static str, Finding)> {
         (self.policy_digests.iter().map(|digest| ("policy", policy(report, digest))))
             .chain(self.commit.iter().map(|id| ("commit", commit(report, id))))

@@ -4,7 +4,6 @@ use askama::Template;
 
 use super::report::Report;
 use super::wording;
-pub use super::wording::grouped;
 
 #[derive(Template)]
 #[template(path = "report.html")]

@@ -25,7 +25,7 @@ use crate::signing::{PublicKey, SignatureError, sha256};
 #[derive(Debug, Serialize)]
 pub struct Verification {
     pub ok: bool,
-    /// Set, like `reason`, only when every check holds.
+    /// Set, like `reason`, only when every check holds, and never for a fleet report.
     #[serde(flatten)]
     pub chain: Option<Chain>,
     /// How the run ended. A failed run has sound evidence too.
@@ -35,7 +35,7 @@ pub struct Verification {
 }
 
 /// Separate answers, each false if its checks were not reached. None is proof unless the signer is trusted.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Summary {
     pub intact: bool,
     pub signer_trusted: bool,
@@ -86,6 +86,11 @@ pub fn verify(dir: &Path, keys: &[PublicKey], demands: &Demands) -> Verification
         checks.push(Check { name, ok: finding.is_ok(), detail: finding.unwrap_or_else(|fault| fault) });
     };
     let found = run_checks(dir, keys, demands.authorities.as_ref(), &mut note);
+    if found.is_none()
+        && let Some(verification) = super::fleet::verify(dir, keys, demands)
+    {
+        return verification;
+    }
     found.iter().flat_map(|found| demands.check(&found.report)).for_each(|(name, finding)| note(name, finding));
     let holds = |name| checks.iter().find(|check| check.name == name).map(|check| check.ok);
     let all = |names: &[&'static str]| names.iter().all(|name| holds(*name) == Some(true));
@@ -165,7 +170,7 @@ impl Inventory {
     }
 
     /// minisign ignores changes outside the signed parts of its file. We do not.
-    fn signed_comment(&self) -> Result<&str, String> {
+    pub(super) fn signed_comment(&self) -> Result<&str, String> {
         match self.text(SIGNATURE)?.splitn(5, '\n').collect::<Vec<_>>()[..] {
             [first, signature, comment, last, ""]
                 if first.strip_prefix("untrusted comment: ") == Some(UNTRUSTED_COMMENT)
@@ -179,7 +184,7 @@ impl Inventory {
         .ok_or_else(|| format!("{SIGNATURE} is not as counterfoil writes it"))
     }
 
-    fn signer<'a>(&self, keys: &'a [PublicKey]) -> Result<&'a PublicKey, String> {
+    pub(super) fn signer<'a>(&self, keys: &'a [PublicKey]) -> Result<&'a PublicKey, String> {
         let advice = "give the signer's public key with --key";
         if keys.is_empty() {
             return Err(format!("this machine has no key of its own; {advice}"));
@@ -195,7 +200,7 @@ impl Inventory {
         Err(format!("{}, not by {}; {advice}", SignatureError::OtherKey, trusted.join(" or ")))
     }
 
-    fn listed_files(&self) -> Finding {
+    pub(super) fn listed_files(&self) -> Finding {
         let mut listed = BTreeMap::new();
         for (number, line) in (1..).zip(self.text(SUMS)?.lines()) {
             let (digest, name) = line.split_once("  ").ok_or_else(|| format!("{SUMS} line {number} is malformed"))?;
@@ -234,7 +239,7 @@ impl Inventory {
         }
     }
 
-    fn stored_report(&self) -> Result<Value, String> {
+    pub(super) fn stored_report(&self) -> Result<Value, String> {
         serde_json::from_slice(self.file(REPORT)?).map_err(|error| format!("{REPORT}: {error}"))
     }
 

@@ -73,7 +73,7 @@ fn an_empty_policy_is_refused() {
 
 #[test]
 fn the_published_schemas_are_current() {
-    for name in ["config", "events", "report"] {
+    for name in ["config", "events", "report", "fleet"] {
         let path = format!("schemas/{name}.schema.json");
         let published = std::fs::read_to_string(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         let current = Job::new().cli(&["schema", name]).stdout;

@@ -90,7 +90,10 @@ fn bundles_are_merged_and_a_gap_fails_the_job() {
     replay(&job, "stopped", "ours", "true", &["--max-iterations", "1"]);
     replay(&job, "foreign", "other", "true", &[]);
     job.sh("cp -r ../bundle-api ../bundle-copy");
-    let merge = |names: &str| second_job(&job, "many-repositories/merge-bundles.sh", &["..", "all.csv"], names);
+    let merge = |names: &str| {
+        job.sh("rm -rf fleet");
+        second_job(&job, "many-repositories/merge-bundles.sh", &["..", "fleet"], names)
+    };
     let spent = |name: &str| {
         let report: Value = serde_json::from_str(&job.read(&format!("../bundle-{name}/evidence/report.json"))).unwrap();
         report["tokens"]["total"].as_u64().unwrap()
@@ -98,12 +101,14 @@ fn bundles_are_merged_and_a_gap_fails_the_job() {
 
     let run = merge(r#"["api", "web"]"#);
     assert!(run.code == 0 && run.stdout.ends_with(&format!("| {} |\n", spent("api") + spent("web"))), "{run:?}");
-    let rows = csv::Reader::from_path(job.path("all.csv")).unwrap().into_records().map(Result::unwrap);
-    let totals: Vec<_> = rows.map(|row| (row[0].to_owned(), row[8].parse::<u64>().unwrap())).collect();
-    assert_eq!(totals, ["api", "web"].map(|name| (name.to_owned(), spent(name))));
+    assert!(
+        ["api", "web"].iter().all(|name| run.stdout.contains(&format!("`{name}` | completed | {} |", spent(name))))
+    );
 
     let run = merge(r#"["api", "absent", "foreign", "stopped"]"#);
     assert_eq!(run.says("completed run: 3").code, 1);
-    assert_eq!(job.sh("cut -d, -f1 all.csv"), "repository\napi\nstopped\n");
+    assert!(run.stdout.contains("`foreign` | missing or altered | unknown |"), "{run:?}");
+    let listed = job.sh("jq -r '.bundles[].reason, .failed[].path' fleet/evidence/report.json");
+    assert_eq!(listed, "completed\nmax_iterations\n../bundle-foreign/evidence\n");
     assert_eq!(merge(r#"["api", "copy"]"#).says("a copy of another").code, 1);
 }

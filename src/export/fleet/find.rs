@@ -6,10 +6,8 @@ use std::path::{Path, PathBuf};
 
 use ignore::WalkBuilder;
 
-use super::{FleetError, KIND, Omitted};
-use crate::export::inventory::{open_regular, read_whole};
+use super::{FleetError, Omitted};
 use crate::export::{EVIDENCE, REPORT, SIGNATURE, SUMS};
-use crate::signing::PublicKey;
 
 #[derive(Default)]
 pub struct Found {
@@ -51,14 +49,4 @@ fn is_evidence(dir: &Path) -> bool {
 
 fn has(dir: &Path, name: &str) -> bool {
     dir.join(name).symlink_metadata().is_ok()
-}
-
-/// Only a trusted signature can say so, or a damaged bundle could pass for one.
-pub fn is_fleet_report(dir: &Path, keys: &[PublicKey]) -> bool {
-    let read = |name| open_regular(&dir.join(name)).and_then(read_whole).unwrap_or_default();
-    let signature = String::from_utf8(read(SIGNATURE)).unwrap_or_default();
-    let comment = signature.lines().nth(2).and_then(|line| line.strip_prefix("trusted comment: "));
-    !has(dir, "journal")
-        && comment.is_some_and(|comment| comment.starts_with(KIND))
-        && keys.iter().any(|key| key.verify(&read(SUMS), &signature).is_ok())
 }

@@ -6,13 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError, mpsc};
 use std::{fs, thread};
 
-use super::sums::{Bundle, Fleet, Run};
-use super::{FleetError, Omitted, Period, find};
+use super::run::Run;
+use super::sums::{Bundle, Fleet};
+use super::{FleetError, Omitted, Period, find, verify};
 use crate::event::Payload;
+use crate::export::Demands;
 use crate::export::report::{Fold, Report};
 use crate::export::verify::checked;
 use crate::journal::{Chain, ChainError, JOURNAL, Reader, Stored};
-use crate::signing::PublicKey;
+use crate::signing::{PublicKey, SigningKey};
 
 /// Told how many are done, and of how many.
 pub type Progress<'a> = &'a mut dyn FnMut(usize, usize);
@@ -28,26 +30,27 @@ type Fault = Box<dyn Error + Send + Sync>;
 pub fn bundles(
     roots: &[PathBuf],
     keys: &[PublicKey],
-    own: Option<PublicKey>,
+    own: &SigningKey,
     period: Period,
     progress: Progress,
 ) -> Result<Fleet, FleetError> {
     let found = find::below(roots)?;
-    let reporters: Vec<_> = keys.iter().cloned().chain(own).collect();
+    let reporters: Vec<_> = keys.iter().cloned().chain(own.public()).collect();
+    let is_fleet_report = |dir: &Path| verify(dir, &reporters, &Demands::default()).is_some_and(|report| report.ok);
     let read = |dir: &PathBuf| match checked(dir, keys) {
         Ok((report, _)) if report.earlier_runs.is_empty() => {
             Ok(Reading::Sound(report.chain.clone(), Run::of(report).into_iter().collect()))
         }
         Ok((_, lines)) => Ok(split(&lines)?),
-        Err(_) if find::is_fleet_report(dir, &reporters) => Ok(Reading::LeftOut("an earlier fleet report")),
+        Err(_) if is_fleet_report(dir) => Ok(Reading::LeftOut("an earlier fleet report")),
         Err(fault) => Err(fault.into()),
     };
-    let mut fleet = Fleet::new(period, keys.iter().map(|key| key.line().to_owned()).collect());
+    let mut fleet = Fleet::new(period, keys.iter().map(|key| key.line().to_owned()).collect(), own.signer());
     (fleet.failed, fleet.left_out) = (found.unreadable, found.links);
     Ok(gather(fleet, &Vec::from_iter(found.folders), PathBuf::as_path, read, progress))
 }
 
-pub fn sessions(stored: &[Stored], period: Period, progress: Progress) -> Fleet {
+pub fn sessions(stored: &[Stored], own: &SigningKey, period: Period, progress: Progress) -> Fleet {
     let read = |run: &Stored| {
         if run.is_running()? {
             return Ok(Reading::LeftOut("still running"));
@@ -59,13 +62,19 @@ pub fn sessions(stored: &[Stored], period: Period, progress: Progress) -> Fleet 
             None => Reading::LeftOut("stopped before its first event"),
         })
     };
-    gather(Fleet::new(period, Vec::new()), stored, |run| &run.dir, read, progress)
+    gather(Fleet::new(period, Vec::new(), own.signer()), stored, |run| &run.dir, read, progress)
 }
 
 /// Folds each run of a journal by itself.
 fn split(lines: &[u8]) -> Result<Reading, ChainError> {
     let (mut reader, mut fold, mut runs) = (Reader::new(lines), Fold::default(), Vec::new());
-    let mut close = |report: Report| runs.extend(Run::of(report));
+    let mut spent = 0_u64;
+    let mut close = |mut report: Report| {
+        // The budget is the session's, so earlier runs count against it.
+        spent = spent.saturating_add(report.tokens.totals.total);
+        report.exceptions.tokens_over_budget = report.tokens.budget.map_or(0, |budget| spent.saturating_sub(budget));
+        runs.extend(Run::of(report));
+    };
     while let Some(entry) = reader.next() {
         let event = entry?.event;
         if matches!(event.payload, Payload::SessionStarted(_)) {
@@ -100,10 +109,9 @@ fn gather<T: Sync>(
                 Ok(Reading::LeftOut(cause)) => fleet.left_out.push(Omitted::new(path(item), cause)),
                 Ok(Reading::Sound(chain, mut runs)) => {
                     runs.retain(|run| fleet.period.holds(run.day));
-                    if runs.is_empty() {
-                        fleet.outside_period += 1;
-                    } else {
-                        fleet.bundles.push(Bundle { path: path(item).display().to_string(), chain });
+                    match Bundle::of(path(item).display().to_string(), chain, &runs) {
+                        Some(bundle) => fleet.bundles.push(bundle),
+                        None => fleet.outside_period += 1,
                     }
                     for run in runs {
                         // A copy that was made before the run ended is a prefix of the whole.

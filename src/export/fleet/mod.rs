@@ -1,7 +1,11 @@
 //! One signed report over many bundles, or over this machine's sessions.
 
+mod check;
+mod estimates;
 mod find;
 mod gather;
+mod page;
+mod run;
 mod sums;
 mod write;
 
@@ -9,8 +13,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use chrono::NaiveDate;
+use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::wording::grouped;
+pub(super) use check::verify;
 pub use gather::{Progress, bundles, sessions};
 pub use sums::Fleet;
 pub use write::{check_vacant, write};
@@ -30,8 +37,17 @@ pub enum FleetError {
     Write { path: PathBuf, cause: io::Error },
 }
 
+/// To the cent, or to four places below one unit.
+pub fn money(amount: f64) -> String {
+    if amount < 1.0 {
+        return format!("{amount:.4}");
+    }
+    let cents = (amount * 100.0).round() as u64;
+    format!("{}.{:02}", grouped(&(cents / 100)), cents % 100)
+}
+
 /// Days in UTC. Both ends are included.
-#[derive(Debug, Clone, Copy, Serialize)]
+#[derive(Debug, Clone, Copy, Serialize, JsonSchema)]
 pub struct Period {
     pub since: Option<NaiveDate>,
     pub until: Option<NaiveDate>,
@@ -44,7 +60,7 @@ impl Period {
 }
 
 /// Something that is no part of the sums. Its strings may quote a hostile bundle.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 pub struct Omitted {
     pub path: String,
     pub cause: String,

@@ -1,26 +1,37 @@
 //! The fleet report: sums of what the run report's fold gives for each run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use chrono::NaiveDate;
+use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::estimates::{Co2e, Cost};
+use super::run::{Exception, Run};
 use super::{Omitted, Period};
-use crate::event::{FORMAT_VERSION, Layer, SessionStarted, Source, Totals, label};
-use crate::export::report::{MemoryCounts, Report};
+use crate::event::{FORMAT_VERSION, Signer, Totals};
+use crate::export::report::MemoryCounts;
 use crate::journal::Chain;
 
-const UNKNOWN: &str = "(not recorded)";
-
-#[derive(Debug, Serialize)]
+/// The `report.json` that `counterfoil export` writes.
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Fleet {
     pub v: u32,
+    /// Always `fleet`.
     pub kind: &'static str,
+    /// Of the counterfoil that made this report.
+    pub version: &'static str,
+    /// By the clock of the machine that made it.
+    pub exported: DateTime<Utc>,
+    pub signer: Signer,
     pub period: Period,
-    /// None for this machine's sessions, whose journals are not signed.
+    /// Empty for this machine's sessions, whose journals are not signed.
     pub trusted_keys: Vec<String>,
     pub runs: Runs,
+    /// How many runs have each exception. One that no run has is left out.
+    pub exceptions: BTreeMap<Exception, u64>,
     pub tokens: Tokens,
+    pub cost: Cost,
     pub memory: MemoryCounts,
     pub co2e: Co2e,
     pub failed: Vec<Omitted>,
@@ -30,27 +41,48 @@ pub struct Fleet {
     pub bundles: Vec<Bundle>,
 }
 
-#[derive(Debug, Serialize)]
+/// A sound bundle, and its runs of the period. Copies and resumed bundles repeat runs, so do not sum these.
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Bundle {
     pub path: String,
     #[serde(flatten)]
     pub chain: Chain,
+    /// How the last of them ended.
+    pub reason: String,
+    pub tokens: u64,
+    pub exceptions: BTreeSet<Exception>,
 }
 
-#[derive(Debug, Default, Serialize)]
+impl Bundle {
+    pub(super) fn of(path: String, chain: Chain, runs: &[Run]) -> Option<Self> {
+        let tokens = runs.iter().map(|run| run.total).fold(0, u64::saturating_add);
+        let exceptions = runs.iter().flat_map(|run| &run.exceptions).copied().collect();
+        Some(Self { path, chain, reason: runs.last()?.reason.clone(), tokens, exceptions })
+    }
+}
+
+#[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct Runs {
     pub total: u64,
-    pub replayed: u64,
+    /// `interrupted` stands for a journal that stops before the run's end.
     pub by_reason: BTreeMap<String, u64>,
 }
 
-pub type Breakdown = BTreeMap<String, Totals>;
+pub type Breakdown = BTreeMap<String, Group>;
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
+pub struct Group {
+    /// A run that used two models counts under each.
+    pub runs: u64,
+    #[serde(flatten)]
+    pub totals: Totals,
+}
+
+#[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct Tokens {
     #[serde(flatten)]
     pub totals: Totals,
-    /// No part of the totals.
+    /// The upper bound of requests without a recorded result. No part of the totals.
     pub open_reservation: u64,
     pub by_repository: Breakdown,
     pub by_model: Breakdown,
@@ -69,70 +101,20 @@ impl Tokens {
     }
 }
 
-/// Null unless all usage has factors: unknown is not zero.
-#[derive(Debug, Default, Serialize)]
-pub struct Co2e {
-    pub wh: Option<f64>,
-    pub gco2e: Option<f64>,
-}
-
-/// What is kept of one run. It does not grow with the number of steps.
-pub struct Run {
-    /// The session's id and the run's.
-    pub id: (String, Option<String>),
-    /// How many of the session's events there are up to this copy's end.
-    pub reach: u64,
-    pub day: NaiveDate,
-    repository: String,
-    policy: String,
-    reason: String,
-    replayed: bool,
-    open_reservation: u64,
-    models: Vec<(String, Totals)>,
-    memory: MemoryCounts,
-    co2e: Co2e,
-}
-
-impl Run {
-    /// `report` covers one run.
-    pub fn of(report: Report) -> Option<Self> {
-        let Report { chain, started, run, outcome, tokens, memory, co2e, .. } = report;
-        let run = run?;
-        Some(Self {
-            reach: chain.events,
-            day: started?.date_naive(),
-            repository: run.identity.get("repository").map_or(UNKNOWN, String::as_str).to_owned(),
-            policy: policy(&run),
-            reason: outcome.reason.map_or("interrupted".to_owned(), |reason| label(&reason)),
-            replayed: run.replayed,
-            open_reservation: tokens.open_reservation,
-            models: tokens.by_model.iter().map(|row| (format!("{}/{}", row.provider, row.model), row.totals)).collect(),
-            memory: memory.counts,
-            co2e: Co2e { wh: co2e.wh, gco2e: co2e.gco2e },
-            id: (chain.session, run.run),
-        })
-    }
-}
-
-/// Names the settings in force. Folders are left out, as they differ between machines.
-fn policy(run: &SessionStarted) -> String {
-    let name = |source: &Source| {
-        let name = source.id.as_deref().or(source.name.rsplit('/').next()).unwrap_or_default();
-        format!("{name}@{:.12}", source.sha256)
-    };
-    let names: Vec<_> = run.sources.iter().filter(|source| source.layer != Layer::Instructions).map(name).collect();
-    if names.is_empty() { "(defaults)".to_owned() } else { names.join(" + ") }
-}
-
 impl Fleet {
-    pub(super) fn new(period: Period, trusted_keys: Vec<String>) -> Self {
+    pub(super) fn new(period: Period, trusted_keys: Vec<String>, signer: Signer) -> Self {
         Self {
             v: FORMAT_VERSION,
             kind: "fleet",
+            version: env!("CARGO_PKG_VERSION"),
+            exported: Utc::now(),
+            signer,
             period,
             trusted_keys,
             runs: Runs::default(),
+            exceptions: BTreeMap::new(),
             tokens: Tokens::default(),
+            cost: Cost::default(),
             memory: MemoryCounts::default(),
             co2e: Co2e::default(),
             failed: Vec::new(),
@@ -143,30 +125,37 @@ impl Fleet {
     }
 
     pub(super) fn add(&mut self, run: Run) {
-        let Self { runs, tokens, memory, co2e, .. } = self;
+        let Self { runs, exceptions, tokens, cost, memory, co2e, .. } = self;
         runs.total += 1;
-        runs.replayed += u64::from(run.replayed);
         *runs.by_reason.entry(run.reason).or_default() += 1;
+        run.exceptions.into_iter().for_each(|exception| *exceptions.entry(exception).or_default() += 1);
         memory.writes += run.memory.writes;
         memory.reads += run.memory.reads;
         memory.trusts += run.memory.trusts;
         memory.deletions += run.memory.deletions;
         memory.expired += run.memory.expired;
         tokens.open_reservation = tokens.open_reservation.saturating_add(run.open_reservation);
-        if tokens.by_model.is_empty() && !run.models.is_empty() {
-            *co2e = run.co2e;
-        } else if !run.models.is_empty() {
-            co2e.wh = co2e.wh.zip(run.co2e.wh).map(|(sum, more)| sum + more);
-            co2e.gco2e = co2e.gco2e.zip(run.co2e.gco2e).map(|(sum, more)| sum + more);
+
+        let (mut whole, mut by_model) = (Totals::default(), BTreeMap::<_, Totals>::new());
+        for (row, factors) in run.models {
+            let model = format!("{}/{}", row.provider, row.model);
+            merge(&mut whole, &row.totals);
+            merge(&mut tokens.totals, &row.totals);
+            cost.add(&row);
+            co2e.add(&model, &row, factors, tokens.totals.total);
+            merge(by_model.entry(model).or_default(), &row.totals);
         }
-        for (model, totals) in run.models {
-            merge(&mut tokens.totals, &totals);
-            merge(tokens.by_model.entry(model).or_default(), &totals);
-            merge(tokens.by_repository.entry(run.repository.clone()).or_default(), &totals);
-            merge(tokens.by_policy.entry(run.policy.clone()).or_default(), &totals);
-            merge(tokens.by_day.entry(run.day.to_string()).or_default(), &totals);
-        }
+        by_model.into_iter().for_each(|(model, totals)| count(&mut tokens.by_model, model, &totals));
+        count(&mut tokens.by_repository, run.repository, &whole);
+        count(&mut tokens.by_policy, run.policy, &whole);
+        count(&mut tokens.by_day, run.day.to_string(), &whole);
     }
+}
+
+fn count(breakdown: &mut Breakdown, name: String, run: &Totals) {
+    let group = breakdown.entry(name).or_default();
+    group.runs += 1;
+    merge(&mut group.totals, run);
 }
 
 fn merge(sum: &mut Totals, more: &Totals) {

@@ -5,26 +5,11 @@ use std::{fs, io};
 
 use askama::Template;
 
+use super::page::Page;
 use super::{Fleet, FleetError, KIND};
 use crate::export::tables::Table;
-use crate::export::{EVIDENCE, REPORT, SIGNATURE, SUMS, UNTRUSTED_COMMENT, html, rough};
+use crate::export::{EVIDENCE, REPORT, SIGNATURE, SUMS, UNTRUSTED_COMMENT};
 use crate::signing::{SigningKey, sha256};
-
-#[derive(Template)]
-#[template(path = "fleet.html")]
-struct Page<'a> {
-    fleet: &'a Fleet,
-}
-
-impl Page<'_> {
-    fn count(&self, number: &u64) -> String {
-        html::grouped(number)
-    }
-
-    fn estimate(&self, figure: &Option<f64>, unit: &str) -> String {
-        figure.map_or("not declared".to_owned(), |figure| format!("{} {unit}", rough(figure)))
-    }
-}
 
 pub fn check_vacant(out: &Path) -> Result<(), FleetError> {
     let evidence = out.join(EVIDENCE);
@@ -49,13 +34,16 @@ pub fn write(fleet: &Fleet, out: &Path, key: &SigningKey) -> Result<(), FleetErr
 
 fn render(fleet: &Fleet) -> io::Result<[(&'static str, Vec<u8>); 3]> {
     let rows = fleet.tokens.breakdowns().into_iter().flat_map(|(by, rows)| {
-        rows.iter().map(move |(name, sum)| {
-            let [input, output, cached, total, estimated] =
-                [sum.input, sum.output, sum.cached, sum.total, sum.estimated].map(|figure| figure.to_string());
-            [by.to_owned(), name.clone(), input, output, cached, total, estimated]
+        rows.iter().map(move |(name, group)| {
+            let sum = group.totals;
+            let [input, output, cached, total, estimated, runs] =
+                [sum.input, sum.output, sum.cached, sum.total, sum.estimated, group.runs]
+                    .map(|figure| figure.to_string());
+            [by.to_owned(), name.clone(), input, output, cached, total, estimated, runs]
         })
     });
-    let table = Table::new("tokens.csv", &["by", "name", "input", "output", "cached", "total", "estimated"], rows);
+    let table =
+        Table::new("tokens.csv", &["by", "name", "input", "output", "cached", "total", "estimated", "runs"], rows);
     let mut json = serde_json::to_vec_pretty(fleet)?;
     json.push(b'\n');
     let html = Page { fleet }.render().map_err(io::Error::other)?;
