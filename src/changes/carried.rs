@@ -1,8 +1,10 @@
 //! What earlier runs of a session changed, so that the patch of a resume holds it too.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
+use std::fs::{self, File};
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -33,7 +35,8 @@ impl Makeup {
     /// Beside the run's manifest.
     pub fn keep(&self, run: &Path) -> Result<(), ChangeError> {
         let path = run.join(SNAPSHOTS).join(MAKEUP);
-        let write = || fs::write(&path, serde_json::to_vec(self)?);
+        let create = || File::options().write(true).create_new(true).mode(0o600).open(&path);
+        let write = || create()?.write_all(&serde_json::to_vec(self)?);
         write().map_err(at(&path))
     }
 }

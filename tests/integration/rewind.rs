@@ -138,7 +138,7 @@ fn snapshots_hold_only_earlier_versions_for_their_owner_until_the_session_is_for
     assert!(folder.ends_with("snapshots") && copies("untracked value").is_empty());
     assert!(copies("FRESH VALUE").iter().all(|path| path.ends_with("changes.patch")));
     let modes = job.sh(&format!("cd '{}'; ls -ld .. . * | cut -c1-10", folder.display()));
-    assert_eq!(modes.trim(), "drwx------\ndrwx------\n-rw-------\n-rw-------");
+    assert_eq!(modes.trim(), "drwx------\ndrwx------\n-rw-------\n-rw-------\n-rw-------");
 
     let session = folder.parent().unwrap().file_name().unwrap().to_str().unwrap();
     assert_eq!(job.cli(&["sessions", "forget", session, "--yes"]).code, 0);
