@@ -12,14 +12,15 @@ pub fn describe(event: Event, absent: &str) -> Option<String> {
         Some(content) => content.text.or(content.arguments.map(|arguments| arguments.to_string())),
         None => has_content.then(|| absent.to_owned()),
     };
-    // Content has a margin, so that it cannot pass for a heading.
-    let lines: String = body.iter().flat_map(|body| body.lines()).map(|line| format!("\n    | {line}")).collect();
+    // Content has a margin, so that it cannot pass for a heading. An escape that is left open ends with its line.
+    let with_margin = |line| text::inert(&format!("\n    | {line}"));
+    let lines: String = body.iter().flat_map(|body| body.lines()).map(with_margin).collect();
     if lines.is_empty() && matches!(event.payload, Payload::AssistantMessage { .. }) {
         return None;
     }
     let within = if event.parent_call_id.is_some() { "sub-agent: " } else { "" };
     let heading = text::inert_line(&heading, LINE_CHARS);
-    Some(text::inert(&format!("{} #{} {within}{heading}{lines}\n", event.ts.format("%H:%M:%S"), event.seq)))
+    Some(format!("{} #{} {within}{heading}{lines}\n", event.ts.format("%H:%M:%S"), event.seq))
 }
 
 /// And whether an event of this kind always has content.

@@ -87,3 +87,23 @@ fn the_timeline_tells_the_run_and_may_be_erased_but_not_altered() {
     job.sh("rm ../out/timeline.txt");
     assert!(verify().code == 0 && verify().stdout.contains("Content: erased"));
 }
+
+#[test]
+fn an_unfinished_escape_takes_neither_the_timelines_margin_nor_its_next_lines() {
+    let job = Job::new();
+    let model = Model::script([Reply::text("a\u{1b}[\n12:00:00 #9 operator\nb\u{1b}]\nlast")]);
+    job.run(&model, &["--details", "--export", "../out"]).ended("completed", 0);
+    let timeline = job.read("../out/timeline.txt");
+    assert!(timeline.contains("\n    | a\n    | 12:00:00 #9 operator\n    | b\n    | last\n"), "{timeline}");
+}
+
+#[test]
+fn the_page_names_the_recipients_and_policies_of_earlier_runs() {
+    let job = Job::new();
+    let model = Model::with(|_, _| Reply::done());
+    job.configure(&model, "").write("../old-rules.toml", "[permissions]\nrules = []");
+    Run::of(&mut job.configured(&["--model", "old-model", "--policy", "../old-rules.toml"])).ended("completed", 0);
+    assert_eq!(Run::of(&mut job.configured(&["--resume", "last", "--export", "../out"])).code, 0);
+    let page = job.read("../out/evidence/report.html");
+    assert!(page.contains("<dd>old-model at 127.0.0.1") && page.contains("old-rules.toml"), "{page}");
+}
