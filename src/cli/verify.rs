@@ -94,7 +94,7 @@ fn lines(verification: &Verification) -> String {
         let mark = if check.ok { "ok" } else { "FAILED" };
         format!("{mark:<7}{:<12}{}\n", check.name, text::inert_line(&check.detail, DETAIL_CHARACTERS))
     });
-    if verification.checks.iter().any(|check| check.name == "fleet") {
+    if verification.is_of_fleet() {
         let verdict =
             if verification.ok { "holds. To check its figures, export its bundles again" } else { "does not hold" };
         return checks.chain([format!("The fleet report {verdict}.")]).collect();

@@ -14,6 +14,8 @@ const MAX_BYTES: u64 = 256 << 20;
 /// The files of `evidence/`, each read once, so that every check sees the same bytes.
 pub struct Inventory {
     pub files: BTreeMap<String, Vec<u8>>,
+    /// The names of files that macOS added. They are no part of `files`.
+    pub litter: Vec<String>,
     /// The folder that holds the answer and the transcript; none for an evidence folder under another name.
     pub beside: Option<PathBuf>,
 }
@@ -37,8 +39,23 @@ impl Inventory {
         if evidence.is_symlink() {
             return Err(format!("{EVIDENCE} is a symbolic link"));
         }
-        Ok(Self { files: read_tree(&evidence)?, beside })
+        let mut files = read_tree(&evidence)?;
+        if files.get(SUMS).is_some_and(|sums| sums.ends_with(b"\r\n")) {
+            return Err(format!(
+                "{SUMS} has CRLF line ends, so the bundle was converted as text; copy it again byte for byte (in \
+                 git, mark it -text)"
+            ));
+        }
+        let litter = files.extract_if(.., |name, bytes| is_litter(name, bytes)).map(|(name, _)| name).collect();
+        Ok(Self { files, litter, beside })
     }
+}
+
+/// The Finder writes `.DS_Store` into a folder that it shows, and `tar` on macOS adds `._NAME` for a file's attributes.
+fn is_litter(path: &str, bytes: &[u8]) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    name == ".DS_Store" && bytes.starts_with(b"\0\0\0\x01Bud1")
+        || name.starts_with("._") && bytes.starts_with(b"\0\x05\x16\x07")
 }
 
 fn read_tree(root: &Path) -> Result<BTreeMap<String, Vec<u8>>, String> {

@@ -34,6 +34,12 @@ pub struct Verification {
     pub checks: Vec<Check>,
 }
 
+impl Verification {
+    pub fn is_of_fleet(&self) -> bool {
+        self.checks.iter().any(|check| check.name == "fleet")
+    }
+}
+
 /// Separate answers, each false if its checks were not reached. None is proof unless the signer is trusted.
 #[derive(Debug, Default, Serialize)]
 pub struct Summary {
@@ -156,6 +162,9 @@ fn run_checks(
         check_transcript(BufReader::new(file), &content_digests).map_err(|fault| fault.to_string())
     });
     note("transcript", finding);
+    // The two are sealed together, so a timeline shows that there was a transcript.
+    let transcript =
+        if transcript == Content::Absent && timeline != Content::Absent { Content::Erased } else { transcript };
     let (_, journal) = bundle.files.into_iter().find(|(name, _)| name.starts_with("journal/"))?;
     Some(Found { report, journal, patch, content: answer.max(timeline).max(transcript), time_attested })
 }
@@ -218,7 +227,12 @@ impl Inventory {
             None => (name != SUMS && name != SIGNATURE).then(|| format!("{name} was added")),
         });
         let faults: Vec<_> = removed.chain(others).take(20).collect();
-        if faults.is_empty() { Ok(format!("{} files match {SUMS}", listed.len())) } else { Err(faults.join("; ")) }
+        let matching = format!("{} files match {SUMS}", listed.len());
+        match (&faults[..], &self.litter[..]) {
+            ([], []) => Ok(matching),
+            ([], litter) => Ok(format!("{matching}; unsigned files from macOS are ignored: {}", litter.join(", "))),
+            _ => Err(faults.join("; ")),
+        }
     }
 
     fn record(&self) -> Result<Record, String> {

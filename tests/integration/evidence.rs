@@ -305,3 +305,30 @@ fn keys_pass_to_and_from_openssl() {
     Run::of(job.agent(&model, &["--export", "theirs"]).env("COUNTERFOIL_SIGNING_KEY", PRIVATE)).ended("completed", 0);
     assert_eq!(job.cli(&["verify", "theirs", "--key", "../theirs.pem"]).code, 0);
 }
+
+#[test]
+fn what_macos_leaves_in_a_folder_is_named_and_ignored() {
+    let job = sealed();
+    job.write("out/evidence/.DS_Store", b"\0\0\0\x01Bud1").write("out/evidence/journal/._a.jsonl", b"\0\x05\x16\x07");
+    let run = verify(&job);
+    assert!(run.code == 0 && run.stdout.contains(".DS_Store, journal/._a.jsonl"), "{run:?}");
+    fails(job.write("out/evidence/._report.html", "<h1>Completed</h1>"), "._report.html was added");
+}
+
+#[test]
+fn converted_line_ends_are_named_as_the_cause() {
+    let job = sealed();
+    for name in listed(&job).into_iter().chain(["SHA256SUMS", "SHA256SUMS.minisig"].map(String::from)) {
+        let path = format!("out/evidence/{name}");
+        job.write(&path, job.read(&path).replace('\n', "\r\n"));
+    }
+    fails(&job, "CRLF");
+}
+
+#[test]
+fn a_missing_transcript_counts_as_erased_if_the_bundle_had_one() {
+    let job = sealed();
+    assert!(verify(&job).stdout.contains("Content: present"));
+    job.sh("rm out/transcript.jsonl");
+    assert!(verify(&job).stdout.contains("Content: erased"));
+}

@@ -119,3 +119,16 @@ fn a_certificate_that_is_not_for_timestamps_cannot_date_a_bundle() {
         assert_eq!(Timestamp::read(&reply, &data).unwrap().vouched_for(&roots).is_ok(), is_authority);
     }
 }
+
+#[test]
+fn a_failed_timestamp_hides_no_limit_and_its_run_counts_once() {
+    let (job, down) = (Job::new(), Model::with(|_, _| Response::status(503, &[], "busy")));
+    let model = Model::script([Reply::bash("true").usage(700, 10, 0)]);
+    job.run(&model, &["--max-iterations", "1", "--export", "out", "--timestamp-url", &down.url()]).ended("error", 1);
+    assert_eq!(report(&job)["exceptions"]["limit"], "max_iterations");
+    let model = Model::script([Reply::done().usage(800, 10, 0)]);
+    assert_eq!(job.run(&model, &["--resume", "last"]).code, 0);
+    assert_eq!(job.cli(&["export", "--out", "../fleet"]).code, 0);
+    let fleet: Value = serde_json::from_str(&job.read("../fleet/evidence/report.json")).unwrap();
+    assert_eq!([&fleet["runs"]["total"], &fleet["tokens"]["total"], &fleet["exceptions"]["limit"]], [2, 1520, 1]);
+}

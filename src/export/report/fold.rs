@@ -43,6 +43,8 @@ pub struct Fold {
     /// How many rows of `by_model` belong to runs that are over.
     priced: usize,
     outcome: Outcome,
+    /// A run whose timestamp or bundle fails ends a second time, as an error. The limit stopped it all the same.
+    limit: Option<Reason>,
     tokens: Tokens,
     /// For each agent's attempt in flight, its reservation and what shaping keeps out of it.
     in_flight: BTreeMap<Option<String>, (u64, u64)>,
@@ -71,7 +73,7 @@ impl Fold {
             Payload::SessionStarted(run) => {
                 self.close_run();
                 self.earlier_runs.extend(self.run.replace(*run));
-                (self.ended, self.outcome, self.changes) = Default::default();
+                (self.ended, self.outcome, self.limit, self.changes) = Default::default();
             }
             Payload::ApprovalGranted(approval) => self.approvals.push(approval),
             Payload::ModelRequested { input_bound, output_cap, saved_tokens, purpose, .. } => {
@@ -123,6 +125,7 @@ impl Fold {
             Payload::FilesChanged(changes) => self.changes = Some(changes),
             Payload::SessionEnded(end) => {
                 self.ended = Some(ts);
+                self.limit = self.limit.or(Some(end.reason).filter(is_limit));
                 let (reason, exit_code) = (Some(end.reason), Some(end.exit_code));
                 self.outcome = Outcome { reason, exit_code, code: end.code, message: end.message };
             }
@@ -176,7 +179,6 @@ impl Fold {
     }
 
     pub fn finish(mut self, chain: Chain) -> Report {
-        use Reason::{BudgetExceeded, Incomplete, Looping, MaxIterations, StoppedByHook, Timeout};
         self.close_run();
         let Self { started, ended, run, outcome, mut tokens, estimated_usage, sensitive, redactions, actions, .. } =
             self;
@@ -190,9 +192,7 @@ impl Fold {
         let exceptions = Exceptions {
             denied: refused(Verdict::Deny, ToolStatus::Denied),
             awaiting_approval: refused(Verdict::Ask, ToolStatus::ApprovalRequired).saturating_sub(self.approvals.len()),
-            limit: outcome.reason.filter(|why| {
-                matches!(why, BudgetExceeded | MaxIterations | Timeout | Looping | Incomplete | StoppedByHook)
-            }),
+            limit: self.limit,
             tokens_over_budget: tokens.budget.map_or(0, |budget| tokens.totals.total.saturating_sub(budget)),
             sandbox_off: sandboxes().any(|sandbox| !sandbox.enabled),
             network_open: sandboxes().any(|sandbox| sandbox.network),
@@ -227,6 +227,11 @@ impl Fold {
             changes: self.changes,
         }
     }
+}
+
+fn is_limit(reason: &Reason) -> bool {
+    use Reason::{BudgetExceeded, Incomplete, Looping, MaxIterations, StoppedByHook, Timeout};
+    matches!(reason, BudgetExceeded | MaxIterations | Timeout | Looping | Incomplete | StoppedByHook)
 }
 
 fn recipients(run: &SessionStarted) -> impl Iterator<Item = &Recipient> {
