@@ -216,6 +216,7 @@ fn verify_checks_a_fleet_report_but_never_takes_it_for_a_run() {
     export(&job, "../out", &["--from", "../all"], 0);
     let sound = job.cli(&["verify", "../out"]);
     assert!(sound.code == 0 && sound.stdout.contains("runs counted: 1"), "{sound:?}");
+    assert_eq!(job.cli(&["report", "../out"]).says("this is a fleet report").code, 1);
     job.cli(&["key", "generate", "--out", "../other"]);
     for demand in [["--key", "../other/counterfoil.pub"], ["--commit", &"a".repeat(40)]] {
         assert_eq!(job.cli(&[&["verify", "../out"], &demand[..]].concat()).code, 6);
@@ -254,4 +255,41 @@ fn a_resumed_run_is_over_budget_by_the_whole_sessions_usage() {
     job.run(&Model::script([Reply::done().usage(60_000, 10, 0)]), &["--resume", "last", "--budget", "100k"]);
     let report = export(&job, "../out", &[], 0);
     assert_eq!([&report["runs"]["total"], &report["exceptions"]["tokens_over_budget"]], [2, 1]);
+}
+
+#[test]
+fn a_rewind_is_a_run_of_its_own_and_hides_no_spend() {
+    let job = Job::new();
+    spend(&job, 700, &[]);
+    for _ in 0..2 {
+        assert_eq!(job.cli(&["rewind", "--to", "1"]).code, 0);
+    }
+    spend(&job, 800, &["--resume", "last", "--export", "../all/a"]);
+    for (out, args) in [("../own", &[][..]), ("../out", &["--from", "../all"])] {
+        let report = export(&job, out, args, 0);
+        assert_eq!([&report["runs"]["total"], &report["tokens"]["total"]], [4, 1520]);
+    }
+}
+
+#[test]
+fn an_approval_does_not_hide_the_next_call_that_waits() {
+    let job = Job::new();
+    let write = |path| [Reply::call("write", json!({"path": path, "content": "x"}))];
+    job.play(write("a"), &[]).ended("approval_required", 3);
+    assert_eq!(job.cli(&["approve", "last", "--by", "reviewer", "--yes"]).code, 0);
+    assert_eq!(job.play(write("b"), &["--resume", "last", "--export", "../all/a"]).code, 3);
+    let session: Value = serde_json::from_str(&job.read("../all/a/evidence/report.json")).unwrap();
+    assert_eq!(session["exceptions"]["awaiting_approval"], 1);
+    assert_eq!(export(&job, "../out", &["--from", "../all"], 0)["exceptions"]["awaiting_approval"], 2);
+}
+
+#[test]
+fn an_archive_is_named_and_what_macos_unpacks_beside_a_bundle_is_no_bundle() {
+    let job = Job::new();
+    spend(&job, 700, &["--export", "../all/a"]);
+    job.write("../all/__MACOSX/a/evidence/._report.json", "").write("../all/__MACOSX/a/evidence/journal/._x", "");
+    job.write("../all/b.ZIP", "").write("../all/c.tar.gz", "").write("../all/notes.txt", "");
+    let report = export(&job, "../out", &["--from", "../all"], 0);
+    let left_out: Vec<_> = report["left_out"].as_array().unwrap().iter().map(|item| &item["path"]).collect();
+    assert_eq!(left_out, ["../all/b.ZIP", "../all/c.tar.gz"]);
 }

@@ -9,11 +9,15 @@ use ignore::WalkBuilder;
 use super::{FleetError, Omitted};
 use crate::export::{EVIDENCE, REPORT, SIGNATURE, SUMS};
 
+const ARCHIVES: [&str; 8] = ["zip", "tar", "tgz", "gz", "bz2", "xz", "zst", "7z"];
+/// A zip made on macOS repeats its folders here, with only their attributes in them.
+const MACOS_ATTRIBUTES: &str = "__MACOSX";
+
 #[derive(Default)]
 pub struct Found {
     pub folders: BTreeSet<PathBuf>,
     pub unreadable: Vec<Omitted>,
-    pub links: Vec<Omitted>,
+    pub unopened: Vec<Omitted>,
 }
 
 pub fn below(roots: &[PathBuf]) -> Result<Found, FleetError> {
@@ -21,15 +25,19 @@ pub fn below(roots: &[PathBuf]) -> Result<Found, FleetError> {
     for root in roots {
         fs::read_dir(root).map_err(|cause| FleetError::Search { path: root.clone(), cause })?;
         let mut is_empty = true;
-        for entry in WalkBuilder::new(root).standard_filters(false).build() {
+        let mut walk = WalkBuilder::new(root);
+        for entry in walk.standard_filters(false).filter_entry(|entry| entry.file_name() != MACOS_ATTRIBUTES).build() {
             match entry {
                 Err(cause) => found.unreadable.push(Omitted::new(root, cause)),
                 Ok(entry) if entry.depth() > 0 && entry.path_is_symlink() => {
-                    found.links.push(Omitted::new(entry.path(), "a symbolic link, which is not followed"));
+                    found.unopened.push(Omitted::new(entry.path(), "a symbolic link, which is not followed"));
                 }
                 Ok(entry) if entry.file_type().is_some_and(|kind| !kind.is_file()) && is_evidence(entry.path()) => {
                     is_empty = false;
                     found.folders.insert(entry.into_path());
+                }
+                Ok(entry) if is_archive(entry.path()) => {
+                    found.unopened.push(Omitted::new(entry.path(), "an archive, which is not opened; unpack it"));
                 }
                 Ok(_) => {}
             }
@@ -45,6 +53,10 @@ pub fn below(roots: &[PathBuf]) -> Result<Found, FleetError> {
 fn is_evidence(dir: &Path) -> bool {
     let signs = [has(dir, SUMS) || has(dir, SIGNATURE), has(dir, REPORT), has(dir, "journal"), dir.ends_with(EVIDENCE)];
     signs.into_iter().filter(|sign| *sign).count() >= 2
+}
+
+fn is_archive(path: &Path) -> bool {
+    path.extension().is_some_and(|its| ARCHIVES.iter().any(|known| its.eq_ignore_ascii_case(known))) && path.is_file()
 }
 
 fn has(dir: &Path, name: &str) -> bool {

@@ -46,7 +46,7 @@ pub fn bundles(
         Err(fault) => Err(fault.into()),
     };
     let mut fleet = Fleet::new(period, keys.iter().map(|key| key.line().to_owned()).collect(), own.signer());
-    (fleet.failed, fleet.left_out) = (found.unreadable, found.links);
+    (fleet.failed, fleet.left_out) = (found.unreadable, found.unopened);
     Ok(gather(fleet, &Vec::from_iter(found.folders), PathBuf::as_path, read, progress))
 }
 
@@ -77,8 +77,13 @@ fn split(lines: &[u8]) -> Result<Reading, ChainError> {
     };
     while let Some(entry) = reader.next() {
         let event = entry?.event;
-        if matches!(event.payload, Payload::SessionStarted(_)) {
-            close(std::mem::take(&mut fold).finish(Chain { events: event.seq, ..reader.progress().clone() }));
+        match event.payload {
+            Payload::SessionStarted(_) => {
+                close(std::mem::take(&mut fold).finish(Chain { events: event.seq, ..reader.progress().clone() }))
+            }
+            // It answers a call of an earlier run, so it must not be set against this run's.
+            Payload::ApprovalGranted(_) => continue,
+            _ => {}
         }
         fold.add(event);
     }

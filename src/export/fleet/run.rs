@@ -1,6 +1,6 @@
 //! What is kept of one run. It does not grow with the number of steps.
 
-use chrono::NaiveDate;
+use chrono::{DateTime, NaiveDate, Utc};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -11,8 +11,8 @@ use crate::tokens::Factors;
 const UNKNOWN: &str = "(not recorded)";
 
 pub struct Run {
-    /// The session's id and the run's.
-    pub id: (String, Option<String>),
+    /// The session's id, the run's, and its start: neither a session's first run nor a rewind records an id.
+    pub id: (String, Option<String>, DateTime<Utc>),
     /// How many of the session's events there are up to this copy's end.
     pub reach: u64,
     pub day: NaiveDate,
@@ -68,7 +68,7 @@ impl Run {
     /// `report` covers one run.
     pub fn of(report: Report) -> Option<Self> {
         let Report { chain, started, run, outcome, exceptions, tokens, memory, co2e, .. } = report;
-        let run = run?;
+        let (run, started) = (run?, started?);
         let with_factors = |row: ModelTokens| {
             let factors = co2e.factors.get(&row.provider).cloned();
             (row, factors)
@@ -77,7 +77,7 @@ impl Run {
         models.shrink_to_fit();
         Some(Self {
             reach: chain.events,
-            day: started?.date_naive(),
+            day: started.date_naive(),
             repository: run.identity.get("repository").map_or(UNKNOWN, String::as_str).to_owned(),
             policy: policy(&run),
             reason: outcome.reason.map_or("interrupted".to_owned(), |reason| label(&reason)),
@@ -86,7 +86,7 @@ impl Run {
             open_reservation: tokens.open_reservation,
             models,
             memory: memory.counts,
-            id: (chain.session, run.run),
+            id: (chain.session, run.run, started),
         })
     }
 }
