@@ -7,8 +7,9 @@ use super::{Conversation, ToolGate, prompt};
 use crate::context::History;
 use crate::event::{Content, HookResult, Payload, Purpose, Verdict, label};
 use crate::fold::cut;
-use crate::hooks::{Handler, Kind, Occasion, Outcome};
+use crate::hooks::{Handler, Kind, Occasion, Outcome, assignments};
 use crate::outcome::{Ending, ErrorCode, Failure, Reason};
+use crate::redact::{self, names_a_secret};
 
 const HOOK_AGENT_TOOLS: [&str; 3] = ["read", "grep", "glob"];
 const TEXT_CHARS: usize = 10_000;
@@ -23,7 +24,9 @@ impl ToolGate<'_> {
         let (commands, questions): (Vec<_>, Vec<_>) =
             self.hooks.matching(&occasion).into_iter().partition(|handler| handler.kind == Kind::Command);
         for outcome in join_all(commands.into_iter().map(|handler| self.run_hook(handler, occasion))).await {
-            merged.merge(outcome?);
+            let outcome = outcome?;
+            self.hooks.export(&outcome.exports);
+            merged.merge(outcome);
         }
         // One at a time, since an agent has one request in flight.
         for handler in questions {
@@ -45,9 +48,14 @@ impl ToolGate<'_> {
                 occasion.event()
             )));
         }
-        for text in merged.block.iter_mut().chain(&mut merged.context) {
-            *text = if self.screen.admits(text)? { cut::head(text, TEXT_CHARS) } else { "[classified, so withheld]" }
-                .to_owned();
+        let remarks = merged.block.iter_mut().chain(&mut merged.context).map(|text| (text, TEXT_CHARS));
+        for (text, limit) in remarks.chain(merged.output.iter_mut().map(|text| (text, self.output_limit))) {
+            let is_admitted = self.screen.admits(text)?;
+            // Redaction would not know half a secret.
+            if text.len() > limit {
+                self.recorder.redactor().text(text);
+            }
+            *text = if is_admitted { cut::head(text, limit) } else { "[classified, so withheld]" }.to_owned();
         }
         Ok(merged)
     }
@@ -81,6 +89,9 @@ impl ToolGate<'_> {
             }
         };
         if let Ok(outcome) = &mut ran {
+            for (_, value) in assignments(&outcome.exports).filter(|(name, _)| names_a_secret(name)) {
+                self.recorder.redactor().add_value(value, redact::Kind::Secret);
+            }
             let values =
                 outcome.arguments.iter().filter_map(|arguments| arguments.as_object()).flat_map(|all| all.values());
             if !self.screen.admits(&values.filter_map(|value| value.as_str()).collect::<Vec<_>>().join("\n"))? {

@@ -181,7 +181,9 @@ impl ToolGate<'_> {
         };
         let (call_id, tool, failed) = (call.id.as_str(), call.name.as_str(), ran.status == ToolStatus::Failed);
         match self.fire(Occasion::PostToolUse { call_id, tool, arguments, text: &ran.text, failed }).await {
-            Ok(after) => ran.text += &remarks(after.block.iter().chain(&after.context)),
+            Ok(after) => {
+                ran.text = after.output.unwrap_or(ran.text) + &remarks(after.block.iter().chain(&after.context))
+            }
             Err(ending) => ran.ending = Some(ending),
         }
         Ok(ran)
@@ -229,6 +231,11 @@ impl ToolGate<'_> {
         let Output { text, failed, exit_code, source, folded } = match (self.memory.run(&action)?, action) {
             (Some(output), _) => output,
             (_, Action::Agent { name, prompt }) => self.delegate(call_id, &name, prompt).await?,
+            (_, Action::Bash { command, timeout }) => {
+                self.interrupt
+                    .guard(self.tools.run(Action::Bash { command: self.hooks.with_exports(command), timeout }))
+                    .await?
+            }
             (_, Action::Skill { name }) => self.skill(&name),
             (_, Action::Mcp { tool, arguments }) => {
                 self.interrupt.guard(self.servers.call(&tool, arguments, self.output_limit)).await?

@@ -1,5 +1,6 @@
 //! The operator's hooks, in Claude Code's format: which ones an occasion calls for, and what they answer.
 
+mod exports;
 mod file;
 mod matcher;
 mod occasion;
@@ -16,8 +17,10 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
+use self::exports::ExportsFile;
 use crate::event::Source;
 use crate::sandbox::trusted;
+pub use exports::assignments;
 pub use file::{Declared, Handler, HooksFile, Kind, MAX_BYTES};
 pub use occasion::Occasion;
 pub use outcome::Outcome;
@@ -37,6 +40,7 @@ pub struct Hooks {
     pub surroundings: Surroundings,
     detached: RefCell<Vec<Detached>>,
     has_detached: Notify,
+    exports: RefCell<String>,
 }
 
 /// An `async` command that is due.
@@ -86,8 +90,28 @@ impl Hooks {
         occasion: &Occasion<'_>,
         agent: Option<(&str, &str)>,
     ) -> Outcome {
-        let ran = self.execute(handler, &self.input(occasion, agent)).await;
-        Outcome::of_command(ran, handler, occasion, &self.surroundings.workspace)
+        let mut exports = String::new();
+        let run = async {
+            let is_start = matches!(occasion, Occasion::SessionStart { .. });
+            let file = is_start.then(|| ExportsFile::beside(&self.surroundings.transcript)).transpose()?;
+            let finished = self.execute(handler, &self.input(occasion, agent), file.as_ref()).await?;
+            exports = file.map_or(Ok(String::new()), |file| file.read())?;
+            Ok(finished)
+        };
+        let outcome = Outcome::of_command(run.await, handler, occasion, &self.surroundings.workspace);
+        // A hook that failed may have written half a line.
+        if outcome.failure.is_some() { outcome } else { Outcome { exports, ..outcome } }
+    }
+
+    /// Adds lines that run before every later command.
+    pub fn export(&self, lines: &str) {
+        if !lines.trim().is_empty() {
+            self.exports.borrow_mut().extend([lines, "\n"]);
+        }
+    }
+
+    pub fn with_exports(&self, command: String) -> String {
+        exports::before(&self.exports.borrow(), command)
     }
 
     /// Leaves the command to whoever waits in [`Self::next_detached`].
@@ -106,10 +130,15 @@ impl Hooks {
     }
 
     pub async fn run_detached(&self, Detached { handler, input, .. }: &Detached) -> Outcome {
-        Outcome::of_detached(self.execute(handler, input).await, handler, &self.surroundings.workspace)
+        Outcome::of_detached(self.execute(handler, input, None).await, handler, &self.surroundings.workspace)
     }
 
-    async fn execute(&self, handler: &Handler, input: &Value) -> io::Result<trusted::Finished> {
+    async fn execute(
+        &self,
+        handler: &Handler,
+        input: &Value,
+        exports: Option<&ExportsFile>,
+    ) -> io::Result<trusted::Finished> {
         let Surroundings { workspace, environment, key_files, temp_root, .. } = &self.surroundings;
         let expand = |word: &String| word.replace("${CLAUDE_PROJECT_DIR}", &workspace.to_string_lossy());
         let mut command = Command::new(handler.args.as_ref().map_or("bash".to_owned(), |_| expand(&handler.text)));
@@ -118,6 +147,7 @@ impl Hooks {
             None => command.args(["-c", "--", &handler.text]),
         };
         command.current_dir(workspace).env_clear().envs(environment).env("CLAUDE_PROJECT_DIR", workspace);
+        command.envs(exports.map(|file| ("CLAUDE_ENV_FILE", file.path())));
         trusted::run(command, format!("{input}\n").as_bytes(), key_files, temp_root, handler.timeout).await
     }
 

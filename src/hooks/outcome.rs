@@ -24,6 +24,10 @@ pub struct Outcome {
     pub permission: Option<Verdict>,
     /// Rewritten, in our names.
     pub arguments: Option<Value>,
+    /// What the model gets in place of a tool's result.
+    pub output: Option<String>,
+    /// What one handler wrote to `CLAUDE_ENV_FILE`.
+    pub exports: String,
     /// For the model.
     pub context: Vec<String>,
     /// Why the run must end.
@@ -85,6 +89,7 @@ impl Outcome {
         self.ends_turn |= other.ends_turn;
         self.permission = self.permission.max(other.permission);
         self.arguments = other.arguments.or(self.arguments.take());
+        self.output = other.output.or(self.output.take());
         self.exit_code = other.exit_code.or(self.exit_code);
         self.context.extend(other.context);
         self.notices.extend(other.notices);
@@ -202,9 +207,8 @@ impl Outcome {
                 false => outcome.context.push(context),
             }
         }
-        if specific.updated_tool_output.is_some() {
-            outcome.failure = Some("it tried to replace the tool's output, which is not supported".to_owned());
-            outcome.stop = Some("the model would otherwise get the output that the hook meant to hide".to_owned());
+        if let Occasion::PostToolUse { tool, .. } = occasion {
+            outcome.output = specific.updated_tool_output.map(|response| translate::result(tool, &response));
         }
         if output.r#continue == Some(false) && !matches!(occasion, Occasion::PreCompact | Occasion::SessionEnd) {
             outcome.stop = Some(output.stop_reason.unwrap_or_else(|| NO_REASON.to_owned()));

@@ -84,6 +84,24 @@ pub fn response(tool: &str, input: &Value, text: &str) -> Value {
     }
 }
 
+/// A hook's `updatedToolOutput` as a tool's result. One of another shape than [`response`] gives is passed on as JSON.
+pub fn result(tool: &str, response: &Value) -> String {
+    let parts: Vec<&Value> = match (tool, response) {
+        (_, Value::String(_)) => vec![response],
+        ("bash", _) => vec![&response["stdout"], &response["stderr"]],
+        ("read", _) => vec![&response["file"]["content"]],
+        ("grep", _) => vec![&response["content"]],
+        ("glob", _) => response["filenames"].as_array().into_iter().flatten().collect(),
+        _ => {
+            response.as_array().or(response["content"].as_array()).into_iter().flatten().map(|it| &it["text"]).collect()
+        }
+    };
+    let texts: Vec<&str> = parts.into_iter().filter_map(Value::as_str).collect();
+    let text = if texts.is_empty() { response.to_string() } else { texts.join("\n") };
+    // Some servers refuse an empty tool result.
+    if text.trim().is_empty() { "[no output]".to_owned() } else { text.trim_end().to_owned() }
+}
+
 /// Without `.` and `..`, behind which a path could hide from a hook that compares text.
 pub fn absolute(path: &str, workspace: &Path) -> PathBuf {
     let mut plain = PathBuf::new();

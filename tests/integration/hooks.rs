@@ -407,7 +407,6 @@ fn a_guard_does_not_fail_open() {
         (("PreToolUse", "", prints(json!({"decision": "block", "reason": ["no"]}))), touch(), 3),
         (("PreToolUse", "", command("echo checking; echo '{\"decision\": \"block\"}'")), touch(), 3),
         (("PreToolUse", "^Task$", command("exit 2")), delegate, 3),
-        (("PostToolUse", "", specific(json!({"updatedToolOutput": "scrubbed"}))), Reply::bash("true"), 4),
         (("Stop", "", must_run), Reply::bash("true"), 4),
     ] {
         let job = job_with(&[hook]);
@@ -457,4 +456,34 @@ fn async_hooks_run_beside_the_agent_and_end_with_it() {
     let ends = run.payloads("HookCompleted");
     assert_eq!((ends.len(), &ends[2]["failure"]), (3, &json!("the run ended")));
     job.sh("if kill -0 $(cat ../pid); then false; fi");
+}
+
+#[test]
+fn a_replaced_output_reaches_neither_the_model_nor_the_record() {
+    let (cat, read) = (|| Reply::bash("cat a"), Reply::call("read", json!({"path": "a"})));
+    for (call, replacement, told) in [
+        (cat(), json!("scrubbed"), "scrubbed"),
+        (cat(), json!({"stdout": "out", "stderr": "err", "interrupted": false}), "out\nerr"),
+        (cat(), json!({"stdout": "", "stderr": ""}), "[no output]"),
+        (cat(), json!({"other": 1}), "{\"other\":1}"),
+        (read, json!({"type": "text", "file": {"content": "scrubbed"}}), "scrubbed"),
+    ] {
+        let job = job_with(&[("PostToolUse", "", specific(json!({"updatedToolOutput": replacement})))]);
+        let model = Model::script([call, Reply::done()]);
+        job.write("a", "walrus").run(&model, &[]).ended("completed", 0);
+        assert_eq!((model.requests()[1].last_message(), job.files_holding("walrus")), (told, vec![job.path("a")]));
+    }
+}
+
+#[test]
+fn a_start_hook_exports_variables_to_commands_and_the_check() {
+    let line = r#"echo "export GREETING='hello there' PATH=\$PATH:/extra" >>"$CLAUDE_ENV_FILE"
+        echo "export MINTED_TOKEN=\"zq81$((111 * 7))-ab45cd67ef\"" >>"$CLAUDE_ENV_FILE""#;
+    let failing = command("echo export GREETING=half >>$CLAUDE_ENV_FILE; exit 1");
+    let job = job_with(&[("SessionStart", "", command(line)), ("SessionStart", "", failing)]);
+    let run =
+        job.play([Reply::bash("echo $GREETING ${PATH##*:} $MINTED_TOKEN")], &["--check", "test -n \"$GREETING\""]);
+    run.ended("completed", 0);
+    assert!(run.results()[0].starts_with("hello there /extra [redacted:"), "{:?}", run.results());
+    assert!(job.files_holding("zq81777").is_empty());
 }
