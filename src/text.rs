@@ -11,9 +11,28 @@ pub fn read(source: impl Read, limit: u64) -> io::Result<String> {
     String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8; save it as UTF-8"))
 }
 
-/// Without a byte order mark or CRLF line ends.
+/// Without a byte order mark, and with LF line ends. Among line feeds, a lone carriage return is no line end.
 pub fn clean(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
+    let line_end = if text.contains('\n') { "\r\n" } else { "\r" };
+    text.trim_start_matches('\u{feff}').replace(line_end, "\n")
+}
+
+/// Reads JSON that a person wrote. The error names the usual slips, and quotes nothing.
+pub fn json(text: &str) -> Result<serde_json::Value, String> {
+    let text = clean(text);
+    serde_json::from_str(&text).map_err(|error| {
+        let number = error.line();
+        let line = text.lines().nth(number.saturating_sub(1)).unwrap_or_default();
+        let at_fault = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
+        match at_fault.chars().next() {
+            _ if text.trim().is_empty() => "it is empty".to_owned(),
+            Some('`') => format!("line {number} has a Markdown code fence, which is not JSON"),
+            Some('/' | '#') => format!("line {number} has a comment, which JSON does not allow"),
+            Some('\'' | '“' | '”') => format!("line {number} needs plain double quotes"),
+            Some('\u{a0}') => format!("line {number} has a no-break space in place of a plain one"),
+            _ => format!("it is not JSON: {error}"),
+        }
+    })
 }
 
 /// Where long output may be cut. Other ASCII punctuation is common inside keys, passwords and URLs.

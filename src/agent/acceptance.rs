@@ -34,10 +34,9 @@ pub(super) enum Review {
 impl AnswerSchema {
     /// A `$ref` to another file or to an address is an error, and is never fetched.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let schema: Value =
-            serde_json::from_str(&text::clean(text)).map_err(|error| format!("it is not JSON: {error}"))?;
-        let validator =
-            jsonschema::validator_for(&schema).map_err(|error| format!("it is not a usable JSON Schema: {error}"))?;
+        let schema = text::json(text)?;
+        let validator = jsonschema::validator_for(&schema)
+            .map_err(|error| format!("it is not a usable JSON Schema at \"{}\": {error}", error.instance_path()))?;
         Ok(Self { compact: schema.to_string(), validator })
     }
 

@@ -35,7 +35,7 @@ pub fn briefing(sandbox: &SandboxFacts, instructions: Option<(&str, &str)>) -> S
         prompt.push_str(" There is no network.");
     }
     if let Some((file, text)) = instructions {
-        prompt.push_str(&format!("\n\n{file}:\n{}", text::clean(text)));
+        prompt.push_str(&format!("\n\n{file}:\n{}", text::clean(text).trim_end()));
     }
     prompt
 }

@@ -16,6 +16,8 @@ use crate::run::Finished;
 use crate::text::{inert, inert_answer, inert_json, inert_line};
 
 const SUBJECT_CHARS: usize = 100;
+/// Of a failed check's output.
+const CHECK_LINES: usize = 3;
 const MESSAGE_CHARS: usize = 2_000;
 const CLEAR_LINE: &str = "\r\x1b[2K";
 /// How long a reader still gets once the run is cancelled or out of time.
@@ -130,8 +132,13 @@ fn progress(event: &Event) -> Option<String> {
         Payload::SessionClassified { by } => {
             format!("classified by {}: only the local model is called from here", label(by))
         }
-        Payload::CheckCompleted { kind, passed, .. } => {
-            format!("> check ({}) {}", label(kind), if *passed { "passed" } else { "failed" })
+        Payload::CheckCompleted { kind, passed: true, .. } => format!("> check ({}) passed", label(kind)),
+        Payload::CheckCompleted { kind, .. } => {
+            let said = content.and_then(|content| content.text.as_deref()).unwrap_or_default();
+            let last: Vec<_> = said.lines().rev().filter(|line| !line.trim().is_empty()).take(CHECK_LINES).collect();
+            let last: String =
+                last.iter().rev().map(|line| format!("\n  {}", inert_line(line, MESSAGE_CHARS))).collect();
+            format!("> check ({}) failed{last}", label(kind))
         }
         Payload::ContextCompacted { .. } => "the older conversation was summarised".to_owned(),
         Payload::SubagentCompleted { name, reason, .. } => format!("  {name}: {}", label(reason)),

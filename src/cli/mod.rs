@@ -19,6 +19,7 @@ mod report;
 mod rewind;
 mod schema;
 mod sessions;
+mod tips;
 mod verify;
 
 use std::env;
@@ -114,8 +115,8 @@ fn dispatch() -> anyhow::Result<i32> {
         Ok(cli) => cli,
         // The message quotes the arguments.
         Err(error) if error.use_stderr() => {
-            let _ = write!(io::stderr(), "{}", text::inert(&error.to_string()));
-            return Ok(error.exit_code());
+            let _ = write!(io::stderr(), "{}", text::inert(&tips::added_to(error).to_string()));
+            return Ok(2);
         }
         Err(help) => help.exit(),
     };

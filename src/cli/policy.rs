@@ -64,6 +64,7 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
         Action::Explain { tool, argument, settings, json } => {
             let (settings, _) = Sources::from(settings).resolve(host)?;
             show_notices(&settings.notices)?;
+            let tool = if tool.starts_with("mcp__") { tool } else { tool.to_lowercase() };
             let decision = run::explain(&settings, host, &tool, &argument)?;
             let shown = if json {
                 text::inert_json(

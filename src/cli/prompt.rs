@@ -136,7 +136,7 @@ impl From<SettingsArgs> for Sources {
             max_iterations,
             timeout,
         } = args;
-        let flags = Flags { provider, model, base_url, api, budget, max_iterations, timeout, api_key_env: None };
+        let flags = Flags { provider, model, base_url, api, budget, max_iterations, timeout, ..Flags::default() };
         Self { config, policies: policy, flags, trusted_ref, ..Self::default() }
     }
 }

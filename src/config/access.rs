@@ -21,6 +21,8 @@ pub struct Access {
     /// The header for the key, where it is not the api's own.
     pub auth_header: Option<HeaderName>,
     pub api_key_file: Option<PathBuf>,
+    /// What to do if there is no key.
+    pub key_advice: Option<&'static str>,
     pub headers: HeaderMap,
     /// Headers, each with the variable that holds its secret value.
     pub headers_env: Vec<(HeaderName, String)>,

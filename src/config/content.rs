@@ -26,6 +26,7 @@ pub(super) struct Content {
     globs: Vec<globset::Glob>,
     pub classification: Classification,
     pub patterns: Vec<Regex>,
+    pub path_patterns: Vec<(String, Place)>,
     pub entries: Vec<Entry>,
 }
 
@@ -39,6 +40,7 @@ impl Content {
         for path in paths {
             let globs = |text: &String| rules::path_globs("a path", &label("a path", text)?, Verdict::Deny);
             self.globs.extend(document.check(path, globs)?);
+            self.path_patterns.push((path.get_ref().trim().to_owned(), document.place(path)));
             self.entries.push(Entry::new("classification.paths", path.get_ref(), Some(&document.place(path))));
         }
         if !paths.is_empty() {

@@ -52,6 +52,8 @@ use crate::tokens::Factors;
 pub struct Flags {
     /// A variable that holds the chosen provider's key, in place of its usual source.
     pub api_key_env: Option<String>,
+    /// What to do if that provider has no key, where setting its usual variable is not the way.
+    pub key_advice: Option<&'static str>,
     pub provider: Option<String>,
     pub model: Option<String>,
     pub base_url: Option<String>,
@@ -83,6 +85,8 @@ pub struct Settings {
     pub permissions: Permissions,
     pub allow_lists: Vec<AllowList>,
     pub classification: Classification,
+    /// Of rules and of classification, as written.
+    pub path_patterns: Vec<(String, Place)>,
     pub redaction_patterns: Vec<regex::Regex>,
     pub memory: MemorySettings,
     pub hooks: HookSettings,
@@ -173,6 +177,7 @@ pub fn resolve(documents: &[Document], flags: &Flags) -> Result<Settings, Config
         factors: wiring.factors,
         limits: bounds.limits(),
         sandbox: bounds.sandbox(),
+        path_patterns: layers.iter().flat_map(RuleSet::path_patterns).chain(content.path_patterns).collect(),
         permissions: Permissions { layers, commands_are_harmless },
         allow_lists,
         classification: content.classification,

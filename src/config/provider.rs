@@ -235,6 +235,12 @@ pub(super) fn parse_base_url(text: &str) -> Result<Url, String> {
              parameters in the provider's `query`"
         ));
     }
+    if url.path().trim_end_matches('/').ends_with("/chat/completions") {
+        return Err("the base URL ends before the api's own path; remove /chat/completions".to_owned());
+    }
+    if let Some(api) = ["responses", "messages"].iter().find(|api| url.path().ends_with(&format!("/v1/{api}"))) {
+        return Err(format!("the base URL ends before the api's own path; remove /{api}, and choose the api `{api}`"));
+    }
     Ok(url)
 }
 

@@ -89,5 +89,8 @@ fn entry(aspect: Aspect, text: &str) -> Result<String, String> {
     if aspect == Aspect::Host && !is_host {
         return Err("write a host alone, such as llm.example.com, *.example.com or 10.0.0.5:8080".to_owned());
     }
+    if text.contains(',') {
+        return Err("put each entry in quotes of its own, as in [\"a\", \"b\"]".to_owned());
+    }
     Ok(text)
 }

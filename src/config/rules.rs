@@ -2,6 +2,7 @@
 
 use globset::{Glob, GlobBuilder, GlobSet};
 use serde_json::json;
+use unicode_normalization::UnicodeNormalization;
 
 use super::document::{Document, Place};
 use super::error::{ConfigError, unknown};
@@ -13,6 +14,7 @@ use crate::event::{Layer, Verdict};
 /// The tools that a rule can name.
 pub const TOOLS: [&str; 10] =
     ["bash", "read", "write", "edit", "grep", "glob", "agent", "skill", "memory_read", "memory_write"];
+const FILE_TOOLS: [&str; 5] = ["read", "write", "edit", "grep", "glob"];
 /// In one file.
 const MAX_RULES: usize = 1000;
 const MAX_PATTERN_BYTES: usize = 1024;
@@ -76,6 +78,11 @@ impl RuleSet {
         }))
     }
 
+    pub(super) fn path_patterns(&self) -> impl Iterator<Item = (String, Place)> {
+        let on_files = self.rules.iter().filter(|rule| FILE_TOOLS.contains(&rule.tool.as_str()));
+        on_files.filter_map(|rule| Some((rule.pattern.as_ref()?.text().to_owned(), rule.place.clone())))
+    }
+
     pub(super) fn add(
         &mut self,
         document: &Document,
@@ -117,6 +124,8 @@ fn check_tool(tool: &str, verdict: Verdict) -> Result<(), String> {
             Err("an `allow` must name the server, as in mcp__SERVER__*".to_owned())
         }
         None if tool.starts_with("mcp") => Err("write mcp__SERVER__TOOL, mcp__SERVER__* or mcp__*".to_owned()),
+        None if tool.contains('(') => Err("write the tool's name alone, and its pattern in `match`".to_owned()),
+        None if tool.contains(['*', '|', ',']) => Err("a rule covers one tool; write one for each".to_owned()),
         None if !TOOLS.contains(&tool) => Err(unknown("tool", tool, &TOOLS)),
         _ => Ok(()),
     }
@@ -130,6 +139,9 @@ fn compile(tool: &str, text: &str, verdict: Verdict) -> Result<Option<Pattern>, 
             "`match` must be one line of 1 to {MAX_PATTERN_BYTES} bytes; leave it out to cover every use of the tool"
         ));
     }
+    if text.to_lowercase().starts_with(&format!("{tool}(")) {
+        return Err("write `match` without the tool's name and the brackets around it".to_owned());
+    }
     match (tool, text) {
         ("bash", "*") if verdict == Verdict::Allow => command_pattern(text).map(Some),
         (_, "*" | "**") => Ok(None),
@@ -141,7 +153,22 @@ fn compile(tool: &str, text: &str, verdict: Verdict) -> Result<Option<Pattern>, 
     }
 }
 
+/// Such a pattern would match nothing, and a restriction would be void.
+fn check_typing(what: &str, text: &str) -> Result<(), String> {
+    if text.contains(['\u{ad}', '\u{200b}', '\u{200e}', '\u{200f}', '\u{2060}', '\u{feff}']) {
+        Err(format!("{what} holds an invisible character; retype it"))
+    } else if text.starts_with('^') {
+        Err(format!("{what} is not a regular expression; leave out `^` and `$`, and write `*` for any text"))
+    } else {
+        Ok(())
+    }
+}
+
 fn command_pattern(text: &str) -> Result<Pattern, String> {
+    check_typing("`match`", text)?;
+    if text.split_whitespace().any(|word| word.starts_with(['–', '—', '−', '“', '‘'])) {
+        return Err("`match` holds a typographic dash or quote; write plain hyphens, and no quotes".to_owned());
+    }
     if text.contains(['|', '&', ';', '<', '>', '"', '\'', '`']) {
         return Err("`match` is compared with one command at a time, after its quotes are removed; write one rule \
                     for each command, without quotes, redirections, `|`, `&` or `;`"
@@ -156,24 +183,34 @@ fn path_pattern(text: &str, verdict: Verdict) -> Result<Pattern, String> {
     Ok(Pattern::Path { text: text.to_owned(), globs })
 }
 
-/// An `allow` covers exactly what it says. A restriction also covers other case spellings, what lies in a matching
+/// An `allow` covers exactly what it says. A restriction also covers other case and accent spellings, what lies in a matching
 /// folder, and a bare name at any depth.
 pub(super) fn path_globs(what: &str, text: &str, verdict: Verdict) -> Result<Vec<Glob>, String> {
+    check_typing(what, text)?;
+    if lists_several(text) {
+        return Err(format!("{what} takes one pattern; write {{a,b}} for either of two, or [,] for a comma in a name"));
+    }
     let path = text.trim_start_matches("./");
     let stem = path.trim_end_matches('/');
     if stem.is_empty()
         || text.contains('\\')
+        || text.contains("//")
         || text.starts_with(['~', '!'])
         || stem.split('/').any(|part| matches!(part, "." | ".."))
     {
         return Err(format!(
-            "write {what} relative to the workspace, such as \"src/**\", without `~`, `!`, `..` or `\\`"
+            "write {what} relative to the workspace, such as \"src/**\", without `~`, `!`, `..`, `//` or `\\`"
         ));
     }
     let restricts = verdict != Verdict::Allow;
     let forms = if restricts {
         let rooted = if stem.contains('/') { stem.trim_start_matches('/').to_owned() } else { format!("**/{stem}") };
-        vec![stem.to_owned(), format!("{stem}/**"), format!("{rooted}/**"), rooted]
+        let forms = [stem.to_owned(), format!("{stem}/**"), format!("{rooted}/**"), rooted];
+        // Accents may be stored apart from their letters, as on macOS.
+        let mut forms: Vec<String> =
+            forms.into_iter().flat_map(|form| [form.nfc().collect(), form.nfd().collect(), form]).collect();
+        forms.dedup();
+        forms
     } else if path.ends_with('/') || path.ends_with("/**") {
         let folder = stem.trim_end_matches("/**");
         let contents = format!("{folder}/**");
@@ -185,4 +222,13 @@ pub(super) fn path_globs(what: &str, text: &str, verdict: Verdict) -> Result<Vec
     let build = |form: &String| GlobBuilder::new(form).literal_separator(true).case_insensitive(restricts).build();
     let globs: Result<_, _> = forms.iter().map(build).collect();
     globs.map_err(|fault| format!("{what} is not a valid path pattern: {}", fault.kind()))
+}
+
+/// Whether a comma or a bar stands outside all brackets.
+fn lists_several(text: &str) -> bool {
+    let mut depth = 0;
+    text.chars().any(|c| {
+        depth += i32::from("{[".contains(c)) - i32::from("}]".contains(c));
+        depth == 0 && ",|".contains(c)
+    })
 }

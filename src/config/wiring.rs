@@ -131,6 +131,7 @@ impl Wiring {
         if let Some(variable) = &flags.api_key_env {
             (provider.api_key_env, provider.access.api_key_file) = (Some(variable.clone()), None);
         }
+        provider.access.key_advice = flags.key_advice;
         Ok(Some(provider))
     }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use unicode_normalization::UnicodeNormalization;
 
 use super::matcher::{Condition, Matcher};
 use super::occasion::EVENTS;
@@ -71,7 +72,7 @@ struct Entry {
     command: Option<String>,
     args: Option<Vec<String>>,
     prompt: Option<String>,
-    timeout: Option<f64>,
+    timeout: Option<Value>,
     r#if: Option<String>,
     r#async: Option<bool>,
     async_rewake: Option<bool>,
@@ -81,8 +82,10 @@ struct Entry {
 
 impl HooksFile {
     pub fn parse(text: &str, source: &str) -> Result<Self, String> {
-        let mut top: Map<String, Value> =
-            serde_json::from_str(&text::clean(text)).map_err(|error| error.to_string())?;
+        let Value::Object(mut top) = text::json(text)? else {
+            return Err("it must be an object that holds `hooks`".to_owned());
+        };
+        top.keys().try_for_each(|key| spelled_right(key, ["hooks"]))?;
         if let Some(event) = top.keys().find(|key| known_event(key).is_some()) {
             return Err(format!("`{event}` belongs inside a `hooks` object"));
         }
@@ -99,6 +102,7 @@ impl HooksFile {
             match known_event(&event) {
                 Some(_) => added.map_err(|problem| format!("under `{event}`, {problem}"))?,
                 None => {
+                    spelled_right(&event, EVENTS.map(|(known, _)| known))?;
                     file.notices.push(format!("{source}: the event `{event}` is not supported; its hooks do not run"))
                 }
             }
@@ -116,7 +120,7 @@ impl HooksFile {
                 "command" => Some(Kind::Command),
                 "prompt" if asks_model => Some(Kind::Prompt),
                 "agent" if asks_model => Some(Kind::Agent),
-                _ => None,
+                other => spelled_right(other, ["command", "prompt", "agent"]).map(|()| None)?,
             };
             self.declared.push(Declared {
                 event: event.to_owned(),
@@ -142,6 +146,13 @@ fn known_event(name: &str) -> Option<(&'static str, bool)> {
     EVENTS.into_iter().find(|(event, _)| event.eq_ignore_ascii_case(name.trim()))
 }
 
+/// Names that we do not know are passed over, so a slip in one that we know would drop a guard.
+fn spelled_right(name: &str, known: impl IntoIterator<Item = &'static str>) -> Result<(), String> {
+    let letters: String = name.nfkc().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect();
+    let is_meant = |known: &&str| *known != name && strsim::osa_distance(&letters, &known.to_lowercase()) <= 1;
+    known.into_iter().find(is_meant).map_or(Ok(()), |meant| Err(format!("`{name}` must be spelled `{meant}`")))
+}
+
 impl Handler {
     fn new(entry: Entry, kind: Kind, event: &'static str, matcher: Matcher, source: &str) -> Result<Self, String> {
         let (key, text) = if kind == Kind::Command { ("command", entry.command) } else { ("prompt", entry.prompt) };
@@ -152,10 +163,10 @@ impl Handler {
             (Kind::Agent, _) => (60.0, LONGEST_TIMEOUT_SECONDS),
             (Kind::Command, _) => (600.0, LONGEST_TIMEOUT_SECONDS),
         };
-        let seconds = entry.timeout.unwrap_or(usual).min(longest);
-        if seconds <= 0.0 {
-            return Err("`timeout` must be a number of seconds above 0".to_owned());
-        }
+        let seconds = entry.timeout.map_or(Some(usual), |given| given.as_f64()).filter(|seconds| *seconds > 0.0);
+        let seconds = seconds.ok_or("`timeout` must be a number of seconds above 0, without quotes")?.min(longest);
+        let on_failure = entry.on_failure.unwrap_or_default().trim().to_lowercase();
+        spelled_right(&on_failure, ["block"])?;
         Ok(Self {
             kind,
             source: source.to_owned(),
@@ -169,7 +180,7 @@ impl Handler {
             ends_turn: kind == Kind::Prompt
                 && matches!(event, "PreToolUse" | "PostToolUse")
                 && entry.continue_on_block != Some(true),
-            blocks_on_failure: entry.on_failure.as_deref() == Some("block"),
+            blocks_on_failure: on_failure == "block",
         })
     }
 

@@ -44,8 +44,15 @@ impl Credentials {
                 fixed.insert(&key_header, key_value(&key_header, key, variable)?);
                 format!("check the key in {variable}")
             }
-            (None, Some((variable, None))) if provider.key_required => return Err(unset(variable, "the key")),
-            (None, Some((variable, None))) => format!("no key was sent; put one in {variable}"),
+            (None, Some((variable, None))) => match (provider.key_required, access.key_advice) {
+                (true, None) => return Err(unset(variable, "the key")),
+                (true, Some(advice)) => {
+                    let message = format!("provider `{id}` has no key, and {variable} is not set: {advice}");
+                    return Err(Failure::new(ErrorCode::Authentication, message));
+                }
+                (false, None) => format!("no key was sent; put one in {variable}"),
+                (false, Some(advice)) => format!("no key was sent; {advice}"),
+            },
             (None, None) if !access.headers_env.is_empty() => "check the variables in headers_env".to_owned(),
             (None, None) => "no key was sent; set api_key_env for this provider".to_owned(),
         };

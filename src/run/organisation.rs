@@ -39,6 +39,11 @@ pub fn load(machine_folder: &Path, files: &ProjectFiles, host: &Host) -> Result<
         (None, None) => {}
         (Some(policy), Some(key)) => {
             let (key, key_path) = given_key(key.to_string_lossy().trim(), files)?;
+            if policy.to_string_lossy().contains("://") {
+                return Err(unusable(format!(
+                    "{POLICY_VARIABLE} takes a path, not a URL; download the policy and its .minisig file first"
+                )));
+            }
             let policy = policy.to_str().map_or(Path::new(policy), |text| Path::new(text.trim()));
             found.push(verified(policy, &key, key_path, files, host)?);
         }

@@ -84,7 +84,10 @@ impl ProjectFiles {
         if let Some(commit) = &self.commit {
             path = without_links_of(commit.top(), &path).unwrap_or(path);
             if path.starts_with(commit.top()) {
-                let absent = format!("the trusted commit {} has no such file", commit.id);
+                let absent = format!(
+                    "the trusted commit {} has no such file; merge it there first, or keep it outside the checkout",
+                    commit.id
+                );
                 let text = committed(commit, &path, limit)?.ok_or(io::Error::new(io::ErrorKind::NotFound, absent))?;
                 return Ok(Text { name, text, path, commit: self.commit() });
             }

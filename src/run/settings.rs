@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 
 use super::project::{ProjectFiles, Text, unusable};
 use super::{Host, organisation};
-use crate::config::{self, Document, Flags, Role, Settings};
+use crate::config::{self, Document, Flags, Place, Role, Settings};
 use crate::outcome::Failure;
 use crate::workspace::Workspace;
 
 pub const PROJECT_CONFIG: &str = ".counterfoil/config.toml";
+/// A natural name for the project's file, and the one that an organisation's has.
+const MISNAMED_CONFIG: &str = ".counterfoil/policy.toml";
 const LIMIT: u64 = config::MAX_BYTES as u64;
 
 #[derive(Default)]
@@ -49,11 +51,15 @@ impl Sources {
             found.add(Role::Organisation, signed.policy);
             found.paths.extend(signed.companions);
         }
-        if let Some(project) = files.read(&workspace, PROJECT_CONFIG, LIMIT)? {
+        let enclosing = enclosing_projects(&workspace, &files)?;
+        let above: Vec<String> = enclosing.iter().map(|project| project.name.clone()).collect();
+        for project in enclosing.into_iter().chain(files.read(&workspace, PROJECT_CONFIG, LIMIT)?) {
             found.add(Role::Project, project);
         }
 
         let mut settings = config::resolve(&found.documents, &self.flags).map_err(unusable)?;
+        check_path_patterns(&settings, workspace.root(), &above)?;
+        settings.notices.extend(found.unread(workspace.root()));
         let now = chrono::Utc::now();
         settings.organisations.iter().try_for_each(|identity| identity.check_expiry(now)).map_err(unusable)?;
         for source in settings.sources.iter_mut().filter(|source| found.committed.contains(&source.name)) {
@@ -81,6 +87,37 @@ impl Sources {
     }
 }
 
+/// The project files in the repository's folders above the workspace, so that starting in a subfolder drops no limit.
+fn enclosing_projects(workspace: &Workspace, files: &ProjectFiles) -> Result<Vec<Text>, Failure> {
+    let folders = || workspace.root().ancestors();
+    let depth = folders().position(|folder| folder.join(".git").exists()).unwrap_or(0);
+    let mut found = Vec::new();
+    for (up, folder) in folders().enumerate().skip(1).take(depth) {
+        if files.commit().is_some() || folder.join(PROJECT_CONFIG).symlink_metadata().is_ok() {
+            let project = files.read(&Workspace::open(folder, Vec::new()).map_err(unusable)?, PROJECT_CONFIG, LIMIT)?;
+            found.extend(project.map(|project| Text { name: "../".repeat(up) + PROJECT_CONFIG, ..project }));
+        }
+    }
+    Ok(found)
+}
+
+/// Patterns count from the workspace. One that was written from another folder would miss its files.
+fn check_path_patterns(settings: &Settings, root: &Path, files_above: &[String]) -> Result<(), Failure> {
+    for (pattern, place) in &settings.path_patterns {
+        if matches!(place, Place::Line { file, .. } if files_above.contains(file)) {
+            return Err(unusable(format!(
+                "{place}: this path pattern counts from a folder above the workspace; run in the folder that holds \
+                 that .counterfoil, and name the subfolder in the prompt"
+            )));
+        }
+        if let Some(inside) = Path::new(pattern).strip_prefix(root).ok().filter(|_| root.parent().is_some()) {
+            let relative = if inside.as_os_str().is_empty() { Path::new("**") } else { inside };
+            return Err(unusable(format!("{place}: write this path relative to the workspace, as {relative:?}")));
+        }
+    }
+    Ok(())
+}
+
 fn no_policy(name: &str) -> impl FnOnce(io::Error) -> Failure {
     move |error| {
         let names = config::built_in_names().join(", ");
@@ -97,6 +134,17 @@ struct Found {
 }
 
 impl Found {
+    /// Notices for the files in the checkout that look as if they were in force, and are not.
+    fn unread(&self, root: &Path) -> impl Iterator<Item = String> {
+        let causes = [
+            (PROJECT_CONFIG, "the trusted commit lacks it; it applies once it is merged there"),
+            (MISNAMED_CONFIG, "a project's file is named config.toml; rename it, or give it to --policy"),
+        ];
+        let is_unread = |path: PathBuf| !self.paths.contains(&path) && path.exists();
+        let unread = causes.into_iter().filter(move |(name, _)| is_unread(root.join(name)));
+        unread.map(|(name, cause)| format!("{name} is not in force: {cause}"))
+    }
+
     fn add(&mut self, role: Role, Text { name, text, path, commit }: Text) {
         match commit {
             Some(_) => self.committed.push(name.clone()),

@@ -16,6 +16,7 @@ mod install;
 mod installer;
 mod memory;
 mod network;
+mod newcomers;
 mod outcome;
 mod pipelines;
 mod presets;

@@ -81,6 +81,12 @@ pub fn job(service: Service, export: &Path, host: &Host) -> anyhow::Result<Job> 
     let mut job = args.into_job(host);
     job.export = Some(export.to_owned());
     job.sources.flags.api_key_env = host.text(INPUT_API_KEY_ENV).map(|_| INPUT_API_KEY_ENV.to_owned());
+    job.sources.flags.key_advice = Some(match service {
+        Service::Github => "pass a secret as the input `api-key`. A misspelt secret is empty, and a fork gets none",
+        Service::Gitlab => {
+            "set the masked CI/CD variable COUNTERFOIL_INPUT_API_KEY. A protected one reaches only protected branches"
+        }
+    });
     match input(host, "TRUSTED_REF") {
         Some(name) if name.eq_ignore_ascii_case("none") => {}
         Some(name) => job.sources.trusted_ref = Some(name.to_owned()),
