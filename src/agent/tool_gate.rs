@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use futures_util::future::join;
 use serde_json::Value;
 
 use super::delegation::Role;
@@ -15,7 +16,7 @@ use crate::definitions::Definitions;
 use crate::event::{ClassifiedBy, Content, Event, Payload, Purpose, Scope, Shaping, ToolStatus, Verdict};
 use crate::hooks::{Hooks, Occasion, Outcome};
 use crate::mcp::Servers;
-use crate::message::{Call, ToolSpec};
+use crate::message::{Call, MAX_NESTING, ToolSpec, nests_within};
 use crate::outcome::{Ending, ErrorCode, Failure};
 use crate::policy::{Decision, Policy, Subject};
 use crate::tools::{self, Action, Folded, Output, Tools};
@@ -87,7 +88,8 @@ impl ToolGate<'_> {
         let started = Instant::now();
         let known = crate::config::TOOLS.contains(&call.name.as_str()) || self.is_mcp(&call.name);
         let (call_id, tool) = (call.id.clone(), if known { &call.name } else { "unknown" }.to_owned());
-        let arguments = serde_json::from_str(&call.arguments).unwrap_or_else(|_| Value::from(call.arguments.as_str()));
+        let arguments = serde_json::from_str(&call.arguments).ok().filter(|value| nests_within(value, MAX_NESTING));
+        let arguments = arguments.unwrap_or_else(|| Value::from(call.arguments.as_str()));
         let content = Content { arguments: Some(arguments.clone()), ..Content::default() };
         self.recorder.record(Payload::ToolCall { call_id: call_id.clone(), tool: tool.clone() }, Some(content))?;
 
@@ -192,7 +194,9 @@ impl ToolGate<'_> {
     /// The error is for the model.
     fn parse(&self, tool: &str, arguments: &Value) -> Result<Action, String> {
         if !arguments.is_object() {
-            return Err("Not run: the arguments were not a complete JSON object.".to_owned());
+            return Err(format!(
+                "Not run: the arguments were not a complete JSON object of at most {MAX_NESTING} levels."
+            ));
         }
         let action = match self.is_mcp(tool) {
             true => Action::Mcp { tool: tool.to_owned(), arguments: arguments.clone() },
@@ -220,14 +224,19 @@ impl ToolGate<'_> {
             Action::Bash { .. } => self.tracker.commands_can_write,
             _ => false,
         };
-        if matches!(action, Action::Bash { .. } | Action::Mcp { .. }) {
-            self.interrupt.guard(self.tools.learn_committed_secrets()).await?.map_err(|error| {
+        let secrets = async {
+            if !matches!(action, Action::Bash { .. } | Action::Mcp { .. }) {
+                return Ok(());
+            }
+            self.tools.learn_committed_secrets().await.map_err(|error| {
                 Failure::new(ErrorCode::Sandbox, format!("cannot read the secrets files in git's history: {error}"))
-            })?;
-        }
-        if can_write {
-            self.interrupt.guard(self.tracker.before_write()).await?.map_err(Failure::from)?;
-        }
+            })
+        };
+        let baseline = async { if can_write { self.tracker.before_write().await } else { Ok(()) } };
+        // Side by side, since each is slow the first time in a large repository.
+        let (secrets, baseline) = self.interrupt.guard(join(secrets, baseline)).await?;
+        secrets?;
+        baseline.map_err(Failure::from)?;
         let Output { text, failed, exit_code, source, folded } = match (self.memory.run(&action)?, action) {
             (Some(output), _) => output,
             (_, Action::Agent { name, prompt }) => self.delegate(call_id, &name, prompt).await?,

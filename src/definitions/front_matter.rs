@@ -9,6 +9,8 @@ use crate::text;
 const KNOWN_KEYS: &str = "name description tools disallowedtools allowedtools model permissionmode hooks maxturns \
     skills mcpservers memory background effort isolation color initialprompt disablemodelinvocation";
 const RESTRICTING_KEYS: [&str; 2] = ["tools", "disallowedtools"];
+/// Aliases let a few lines stand for millions.
+const MAX_NODES: usize = 5000;
 
 pub struct FrontMatter {
     fields: Vec<(String, Value)>,
@@ -56,7 +58,8 @@ impl FrontMatter {
 }
 
 fn yaml(text: &str) -> Option<Vec<(String, Value)>> {
-    let options = serde_saphyr::options! { strict_booleans: true };
+    let budget = serde_saphyr::budget! { max_nodes: MAX_NODES };
+    let options = serde_saphyr::options! { strict_booleans: true, budget: budget };
     let fields: Map<String, Value> = serde_saphyr::from_str_with_options(text, options).ok()?;
     Some(fields.into_iter().map(|(key, value)| (normal(&key), value)).collect())
 }

@@ -46,3 +46,11 @@ proptest! {
         prop_assert!(!agent.allows("bash"));
     }
 }
+
+#[test]
+fn aliases_that_multiply_are_not_expanded_and_restrictions_still_hold() {
+    let aliases: String = (0..13).map(|at| format!("\na{}: &a{0} [*a{at}, *a{at}]", at + 1)).collect();
+    let fields = format!("tools: Read\na0: &a0 [x]{aliases}");
+    assert!(front_matter::FrontMatter::parse(&format!("---\n{fields}\n---\n")).unwrap().unwrap().recovered);
+    assert!(agent(&fields).allows("read") && !agent(&fields).allows("bash"));
+}

@@ -2,10 +2,17 @@
 //!
 //! The grammar tolerates errors and differs from bash in places, so anything unexpected marks the script as unclear.
 
-use tree_sitter::{Node, Parser};
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use tree_sitter::{Node, ParseOptions, ParseState, Parser, Tree};
 
 const MAX_BYTES: usize = 64 * 1024;
 const MAX_DEPTH: usize = 200;
+/// The grammar's memory grows with the square of an unfinished pipeline, in one step that cannot be stopped.
+const MAX_PIPES: usize = 2000;
+/// Its time grows with the square of some other errors. A sound script of any size takes a few hundredths of this.
+const MAX_TIME: Duration = Duration::from_secs(1);
 
 /// Syntax that does nothing but run its commands.
 const PLAIN: &[&str] = &[
@@ -91,9 +98,7 @@ pub struct Script {
 
 pub fn parse(text: &str) -> Script {
     let mut script = Script { commands: Vec::new(), is_plain: true, is_unclear: splits_differently(text) };
-    let mut parser = Parser::new();
-    let is_ready = text.len() <= MAX_BYTES && parser.set_language(&tree_sitter_bash::LANGUAGE.into()).is_ok();
-    match is_ready.then(|| parser.parse(text, None)).flatten() {
+    match syntax(text.as_bytes()) {
         Some(tree) => {
             script.is_unclear |= tree.root_node().has_error();
             script.visit(tree.root_node(), text, 0);
@@ -101,6 +106,18 @@ pub fn parse(text: &str) -> Script {
         None => script.is_unclear = true,
     }
     script
+}
+
+fn syntax(text: &[u8]) -> Option<Tree> {
+    if text.len() > MAX_BYTES || memchr::memchr_iter(b'|', text).count() > MAX_PIPES {
+        return None;
+    }
+    let (mut parser, began) = (Parser::new(), Instant::now());
+    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
+    let mut go_on =
+        |_: &ParseState| if began.elapsed() < MAX_TIME { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
+    let options = ParseOptions::new().progress_callback(&mut go_on);
+    parser.parse_with_options(&mut |at, _| text.get(at..).unwrap_or_default(), None, Some(options))
 }
 
 /// The grammar ends a word at a line continuation and at any kind of space; bash does not.

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Redactor;
 use crate::event::{Content, Redactions};
-use crate::message::{Opaque, Part};
+use crate::message::{MAX_NESTING, Opaque, Part, nests_within};
 
 impl Redactor {
     /// Opaque data stays whole, as its signature would not survive a change, unless it holds one of the runner's keys.
@@ -39,7 +39,9 @@ fn holds(opaque: &Opaque, finds: &dyn Fn(&str) -> bool) -> bool {
             Value::Null | Value::Bool(_) => false,
         }
     }
-    serde_json::to_value(&opaque.parts).map_or(true, |parts| within(&parts, finds))
+    // What could not be read back from the record is treated alike.
+    serde_json::to_value(&opaque.parts)
+        .map_or(true, |parts| !nests_within(&parts, MAX_NESTING) || within(&parts, finds))
 }
 
 struct Pass<'a> {

@@ -82,9 +82,10 @@ enum ToolError {
     NotKept,
     #[error("nothing changed: {0}")]
     Edit(#[from] edit::Mismatch),
-    #[error("invalid pattern: {0}")]
+    // The libraries quote the pattern first, and a long one would push the cause out of the result.
+    #[error("invalid pattern: {}", .0.to_string().lines().last().unwrap_or_default().trim_start_matches("error: "))]
     Regex(#[from] grep_regex::Error),
-    #[error(transparent)]
+    #[error("invalid glob: {}", .0.kind())]
     Glob(#[from] globset::Error),
     #[error("the tool stopped unexpectedly: {0}")]
     Crashed(#[from] tokio::task::JoinError),

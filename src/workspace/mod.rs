@@ -51,7 +51,7 @@ pub enum Problem {
     ReadOnly,
     #[error("too many levels of symbolic links")]
     LinkLoop,
-    #[error("larger than the limit of {} KiB; make it smaller", .0 / 1024)]
+    #[error("larger than the limit of {}; make it smaller", crate::text::size(*.0))]
     TooLarge(u64),
     #[error("a .gitignore that applies here is not a regular file")]
     SpecialIgnoreFile,

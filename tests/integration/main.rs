@@ -40,6 +40,7 @@ mod context;
 mod definitions;
 mod erasure;
 mod layers;
+mod limits;
 mod mcp;
 mod policy;
 mod recall;
