@@ -25,9 +25,17 @@ pub fn whole_bound(body_bytes: u64) -> u64 {
 pub fn must_be_truncated(system: &str, messages: &[Rc<Message>], reported: u64) -> bool {
     // A word costs a token, and a long one more. Two thirds of that is below any tokenizer's count.
     let texts = messages.iter().map(|message| message.text()).chain([system]);
-    let words = texts.flat_map(|text| text.as_bytes().split(|byte| !byte.is_ascii_alphanumeric()));
-    let floor = words.map(|word| word.len().div_ceil(8) as u64).sum::<u64>() * 2 / 3;
+    let floor = texts.map(word_pieces).sum::<u64>() * 2 / 3;
     (SMALLEST_WINDOW..floor).contains(&reported)
+}
+
+/// One for each eight letters or digits of a word, or part of eight. Free of branches, as it reads every request whole.
+fn word_pieces(text: &str) -> u64 {
+    let step = |(pieces, length): (u64, u64), byte: u8| {
+        let length = (length + 1) * u64::from(byte.is_ascii_alphanumeric());
+        (pieces + u64::from(length % 8 == 1), length)
+    };
+    text.bytes().fold((0, 0), step).0
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -87,6 +95,11 @@ fn replaced_bytes(before: &[Rc<Message>], now: &[Rc<Message>]) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_word_counts_once_for_each_eight_letters_begun() {
+        assert_eq!(["", "a, b", "12345678", "123456789 é x"].map(word_pieces), [0, 2, 1, 3]);
+    }
 
     #[test]
     fn only_an_appending_request_gets_the_tighter_bound() {

@@ -6,11 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use sha2::{Digest, Sha256};
 use similar::{Algorithm, DiffTag, capture_diff_slices_deadline, group_diff_ops};
 
 use super::scan::LINK;
 use super::{Change, ChangeError, MAX_BYTES, Version, at};
-use crate::signing::sha256;
 
 const CONTEXT_LINES: usize = 3;
 /// After this, hunks are still exact but no longer the shortest.
@@ -96,8 +96,13 @@ impl Writer {
 
     fn object_id(&self, version: Option<&Version>) -> String {
         let Some(Version { bytes, .. }) = version else { return "0".repeat(if self.sha256 { 64 } else { 40 }) };
-        let object = [format!("blob {}\0", bytes.len()).as_bytes(), bytes].concat();
-        if self.sha256 { sha256(&object) } else { sha1_smol::Sha1::from(object).digest().to_string() }
+        let header = format!("blob {}\0", bytes.len());
+        if self.sha256 {
+            return hex::encode(Sha256::new_with_prefix(header).chain_update(bytes).finalize());
+        }
+        let mut sha1 = sha1_smol::Sha1::from(header);
+        sha1.update(bytes);
+        sha1.digest().to_string()
     }
 
     fn hunks(&mut self, before: &[u8], after: &[u8]) -> io::Result<()> {

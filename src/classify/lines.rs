@@ -11,8 +11,8 @@ const SHORTEST_WORDS: usize = 12;
 
 #[derive(Default)]
 pub struct Lines {
-    /// For a piece's first bytes, a bit for each length that such a piece has.
-    lengths: HashMap<[u8; OPENING], u64>,
+    /// For a piece's first bytes, a bit for each length that such a piece has. It is asked at every byte of a text.
+    lengths: HashMap<[u8; OPENING], u64, foldhash::fast::RandomState>,
     pieces: HashSet<u64>,
     hasher: RandomState,
 }

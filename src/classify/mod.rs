@@ -7,6 +7,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use aho_corasick::AhoCorasick;
+use bstr::{ByteSlice, ByteVec};
 use globset::GlobSet;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
@@ -16,6 +17,8 @@ pub use lines::Lines;
 
 /// A marker further into a file than this is noticed only in text that is about to be sent.
 const MARKED_WITHIN: u64 = 16 << 20;
+/// Room for most files in one read.
+const USUAL_FILE_BYTES: usize = 32 << 10;
 
 #[derive(Default)]
 pub struct Classifier {
@@ -63,8 +66,8 @@ impl Classifier {
 
     /// Whether a file's content holds a marker.
     pub fn marks(&self, content: impl Read) -> bool {
-        let mut bytes = Vec::new();
-        content.take(MARKED_WITHIN).read_to_end(&mut bytes).is_ok() && self.is_marked(&String::from_utf8_lossy(&bytes))
+        let mut bytes = Vec::with_capacity(USUAL_FILE_BYTES);
+        content.take(MARKED_WITHIN).read_to_end(&mut bytes).is_ok() && self.is_marked(&bytes.to_str_lossy())
     }
 
     fn is_marked(&self, text: &str) -> bool {
@@ -79,23 +82,25 @@ impl Classifier {
 }
 
 /// Drops case, accents and invisible characters, and makes every run of white space one space.
-fn fold(text: &str) -> String {
-    let mut folded = String::with_capacity(text.len());
-    let mut push = |c: char| match c {
-        _ if !c.is_whitespace() => folded.push(c),
-        _ if !folded.ends_with(' ') => folded.push(' '),
-        _ => {}
-    };
+fn fold(text: &str) -> Vec<u8> {
+    let mut folded = Vec::with_capacity(text.len());
     for piece in text.split_inclusive('\n') {
         if piece.is_ascii() {
-            // Without its NULs, UTF-16 reads as ASCII.
-            piece.bytes().filter(|&byte| byte != 0).for_each(|byte| push(byte.to_ascii_uppercase().into()));
+            folded.extend_from_slice(piece.as_bytes());
         } else {
-            let invisible = |c: char| matches!(c, '\0' | '\u{ad}' | '\u{200b}'..='\u{200d}' | '\u{2060}' | '\u{feff}');
-            let letters = piece.nfkd().filter(|&c| !is_combining_mark(c) && !invisible(c));
-            letters.flat_map(char::to_uppercase).for_each(&mut push);
+            let invisible = |c: char| matches!(c, '\u{ad}' | '\u{200b}'..='\u{200d}' | '\u{2060}' | '\u{feff}');
+            let letters = piece.nfkd().filter(|&c| !is_combining_mark(c) && !invisible(c)).flat_map(char::to_uppercase);
+            letters.for_each(|c| folded.push_char(if c.is_whitespace() { ' ' } else { c }));
         }
     }
+    for byte in &mut folded {
+        *byte = if matches!(byte, b'\t'..=b'\r') { b' ' } else { byte.to_ascii_uppercase() };
+    }
+    // Without its NULs, UTF-16 reads as ASCII.
+    if folded.contains(&0) {
+        folded.retain(|&byte| byte != 0);
+    }
+    folded.dedup_by(|byte, before| (*byte == b' ') & (*before == b' '));
     folded
 }
 
@@ -106,9 +111,15 @@ mod tests {
     #[test]
     fn a_marker_is_found_however_it_is_typed() {
         let classifier = Classifier::new(GlobSet::empty(), &["Très secret".into(), "Straße 1".into()]).unwrap();
-        for text in
-            ["TRES SECRET", "x tre\u{300}s\u{a0}secret.", "très\r\n  se\u{ad}cret", "ＴＲＥＳ secret", "STRASSE 1"]
-        {
+        for text in [
+            "TRES SECRET",
+            "x tre\u{300}s\u{a0}secret.",
+            "très\r\n  se\u{ad}cret",
+            "ＴＲＥＳ secret",
+            "STRASSE 1",
+            "t\0r\0e\0s\0\t\0\u{b} \0secret",
+            "tres\u{2028}\n\u{85}secret",
+        ] {
             assert_eq!(classifier.text(text), Some(ClassifiedBy::Marker), "{text}");
         }
         assert_eq!(classifier.text("très peu secret"), None);

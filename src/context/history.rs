@@ -5,6 +5,7 @@ use std::rc::Rc;
 use serde_json::{Map, Value};
 
 use super::Projection;
+use super::projection::LongResult;
 use crate::budget::likely_tokens;
 use crate::event::{Author, Content, Event, Payload, ToolStatus, label};
 use crate::message::{Call, Message};
@@ -15,6 +16,8 @@ const NO_RESULT: &str = "The run ended before this call had a result. It may or 
 #[derive(Debug, Default)]
 pub struct History {
     pub(super) messages: Vec<Rc<Message>>,
+    /// By place, for the results that a stub may replace.
+    pub(super) long_results: Vec<Option<LongResult>>,
     /// The places of the operator's messages, which no summary replaces.
     prompts: Vec<usize>,
     /// The place of this run's budget warning, which no summary replaces either.
@@ -33,7 +36,14 @@ pub(super) struct Summary {
 
 impl History {
     pub fn of_prompt(text: String) -> Self {
-        Self { messages: vec![Rc::new(Message::User { text })], prompts: vec![0], ..Self::default() }
+        let mut history = Self { prompts: vec![0], ..Self::default() };
+        history.push(Message::User { text });
+        history
+    }
+
+    fn push(&mut self, message: Message) {
+        self.long_results.push(LongResult::of(&message));
+        self.messages.push(Rc::new(message));
     }
 
     pub fn messages(&self) -> &[Rc<Message>] {
@@ -104,9 +114,9 @@ impl History {
             _ => return None,
         };
         if !matches!(message, Message::ToolResult { .. }) {
-            let unknown =
-                |call_id| Rc::new(Message::ToolResult { call_id, text: NO_RESULT.to_owned(), is_error: true });
-            self.messages.extend(self.unanswered.drain(..).map(unknown));
+            for call_id in std::mem::take(&mut self.unanswered) {
+                self.push(Message::ToolResult { call_id, text: NO_RESULT.to_owned(), is_error: true });
+            }
         }
         if let Message::Assistant { calls, .. } = &message {
             self.unanswered = calls.iter().map(|call| call.id.clone()).collect();
@@ -116,7 +126,7 @@ impl History {
             Payload::BudgetWarning { .. } => self.warning = Some(self.messages.len()),
             _ => {}
         }
-        self.messages.push(Rc::new(message));
+        self.push(message);
         self.messages.last().map(Rc::as_ref)
     }
 

@@ -1,7 +1,9 @@
 //! The messages to send, given what has been masked and summarised.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::rc::Rc;
+
+use sha2::{Digest, Sha256};
 
 use super::History;
 use crate::message::{Call, Message};
@@ -11,6 +13,22 @@ const WORTH_A_STUB: usize = 200;
 const CALL_CHARS: usize = 100;
 /// A sub-agent's answer cost a whole conversation, and cannot be had again by repeating a command.
 const NEVER_MASKED: &str = "agent";
+
+/// What each projection needs of a long result. It is worked out once, since every step makes several projections.
+#[derive(Debug)]
+pub(super) struct LongResult {
+    digest: [u8; 32],
+    masked: Rc<Message>,
+}
+
+impl LongResult {
+    pub fn of(message: &Message) -> Option<Self> {
+        matches!(message, Message::ToolResult { text, .. } if text.len() > WORTH_A_STUB).then(|| Self {
+            digest: Sha256::digest(message.text()).into(),
+            masked: Rc::new(message.with_text("[Old result removed. Repeat the call if you need it.]".to_owned())),
+        })
+    }
+}
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Projection {
@@ -35,35 +53,35 @@ impl Projection {
             projection
                 .push(&Rc::new(Message::User { text: format!("[Summary of your work so far]\n{}", summary.text) }));
         }
-        let (mut calls, mut visible): (&[Call], HashMap<&str, &Call>) = Default::default();
-        for (at, message) in history.messages.iter().enumerate().skip(first) {
-            let stub = match &**message {
-                Message::Assistant { calls: made, .. } => {
+        let (mut calls, mut visible): (&[Call], HashMap<&[u8; 32], &Call>) = Default::default();
+        for (at, (message, long)) in history.messages.iter().zip(&history.long_results).enumerate().skip(first) {
+            let stub = match (&**message, long) {
+                (Message::Assistant { calls: made, .. }, _) => {
                     calls = made;
                     None
                 }
-                Message::ToolResult { call_id, text, .. } if text.len() > WORTH_A_STUB => {
-                    match (calls.iter().find(|call| call.id == *call_id), visible.get(text.as_str())) {
-                        (None, _) => None,
-                        (Some(call), _) if call.name == NEVER_MASKED => None,
-                        (Some(_), _) if at < masked_before => {
+                (Message::ToolResult { call_id, .. }, Some(long)) => {
+                    match calls.iter().find(|call| call.id == *call_id).filter(|call| call.name != NEVER_MASKED) {
+                        None => None,
+                        Some(_) if at < masked_before => {
                             projection.masked += 1;
-                            Some("[Old result removed. Repeat the call if you need it.]".to_owned())
+                            Some(long.masked.clone())
                         }
-                        (Some(_), Some(original)) => {
-                            projection.duplicates.push(at);
-                            let arguments: String = original.arguments.chars().take(CALL_CHARS).collect();
-                            Some(format!("[Identical to the earlier result of {} {arguments}]", original.name))
-                        }
-                        (Some(call), None) => {
-                            visible.insert(text, call);
-                            None
-                        }
+                        Some(call) => match visible.entry(&long.digest) {
+                            Entry::Occupied(original) => {
+                                projection.duplicates.push(at);
+                                Some(Rc::new(message.with_text(pointer_to(original.get()))))
+                            }
+                            Entry::Vacant(place) => {
+                                place.insert(call);
+                                None
+                            }
+                        },
                     }
                 }
                 _ => None,
             };
-            projection.push(&stub.map_or_else(|| message.clone(), |stub| Rc::new(message.with_text(stub))));
+            projection.push(stub.as_ref().unwrap_or(message));
         }
         projection
     }
@@ -81,4 +99,9 @@ impl Projection {
     pub fn bytes(&self) -> u64 {
         self.messages.iter().map(|message| message.bytes()).sum()
     }
+}
+
+fn pointer_to(original: &Call) -> String {
+    let arguments: String = original.arguments.chars().take(CALL_CHARS).collect();
+    format!("[Identical to the earlier result of {} {arguments}]", original.name)
 }

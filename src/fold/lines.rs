@@ -1,5 +1,7 @@
 //! Turns a stream of bytes into the lines that a terminal would be left showing.
 
+use bstr::ByteSlice;
+
 use super::cut;
 
 /// The rest of a longer line is dropped.
@@ -41,16 +43,26 @@ impl Lines {
 
     /// Strips line by line, so that an escape sequence left open cannot swallow all that follows.
     fn overwrite(&mut self) {
-        let text = String::from_utf8_lossy(&self.open);
-        let mut pieces = anstream::adapter::strip_str(&text).peekable();
-        if pieces.peek().is_some() {
-            self.shown.clear();
-            self.shown.extend(pieces);
+        let text = self.open.to_str_lossy();
+        // Most lines have nothing to strip. Without an early exit, this looks at many bytes at once.
+        if self.open.iter().fold(false, |found, &byte| found | (byte.is_ascii_control() & (byte != b'\t'))) {
+            show(&mut self.shown, anstream::adapter::strip_str(&text));
+        } else {
+            show(&mut self.shown, [&*text].into_iter());
         }
         if self.open.len() == MAX_LINE_BYTES {
             self.shown.truncate(cut::trim_open_end(&self.shown).len());
             self.shown.push_str("[...]");
         }
         self.open.clear();
+    }
+}
+
+/// No text leaves the line as it was.
+fn show<'a>(line: &mut String, pieces: impl Iterator<Item = &'a str>) {
+    let mut pieces = pieces.skip_while(|piece| piece.is_empty()).peekable();
+    if pieces.peek().is_some() {
+        line.clear();
+        line.extend(pieces);
     }
 }

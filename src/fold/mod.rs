@@ -31,7 +31,7 @@ pub struct Folder {
     tail: String,
     lines: u64,
     bytes: u64,
-    shapes: HashMap<u64, Tally>,
+    shapes: HashMap<u64, Tally, foldhash::fast::RandomState>,
     /// By number: the first line of each shape, and its context.
     saved: BTreeMap<u64, String>,
     save_until: u64,

@@ -1,8 +1,11 @@
 //! Decides whether the run's patch may leave, and puts it on record.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fs;
 use std::sync::Arc;
+
+use bstr::ByteSlice;
 
 use crate::agent::Recorder;
 use crate::changes::{Change, ChangeError, Manifest, Patch, Settled, Tracker, Version};
@@ -110,8 +113,9 @@ pub fn holds_secret(bytes: &[u8], redactor: &Redactor) -> bool {
 }
 
 /// Without its NULs, UTF-16 reads as ASCII.
-fn searchable(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).replace('\0', "")
+fn searchable(bytes: &[u8]) -> Cow<'_, str> {
+    let text = bytes.to_str_lossy();
+    if bytes.contains(&0) { text.replace('\0', "").into() } else { text }
 }
 
 fn describe(change: &Change, recorder: &Recorder<'_>) -> ChangedFile {
