@@ -22,7 +22,7 @@ inputs:
   config:
     description: A configuration file.
   policy:
-    description: A built-in policy or a policy file.
+    description: Built-in policies or policy files, between commas.
   trusted-ref:
     description: The commit whose policy and configuration count. By default the base of a pull request; `none` turns this off.
   trust-memory:

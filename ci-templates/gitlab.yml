@@ -24,7 +24,7 @@ spec:
       description: A configuration file.
       default: ""
     policy:
-      description: A built-in policy or a policy file.
+      description: Built-in policies or policy files, between commas.
       default: ""
     trusted-ref:
       description: The commit whose policy and configuration count. By default the base of a merge request; `none` turns this off.

@@ -14,6 +14,7 @@ mod hooks;
 mod init;
 mod install;
 mod installer;
+mod manual;
 mod memory;
 mod network;
 mod newcomers;

@@ -9,7 +9,7 @@ use std::process::Command;
 use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::support::{Job, Model, Reply, Run, wait_until};
+use crate::support::{Job, Model, Page, Reply, Run, wait_until};
 
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -298,6 +298,36 @@ fn the_forgejo_workflow_uploads_its_bundle() {
     let run = Run::of(act(&job, &shipped("ci-templates/forgejo.yml")).arg("--var=COUNTERFOIL_PROVIDER=main"));
     assert_eq!(run.code, 0, "{}{}", run.stdout, run.stderr);
     assert_verifies(&job, "../artifacts/counterfoil");
+}
+
+/// The page's sample that holds `words`, and a configuration that leads its provider to `model`.
+fn sample(job: &Job, model: &Model, words: &str) -> String {
+    let provider = format!("[[providers]]\nid = 'anthropic'\nbase_url = '{}'\n", model.url());
+    job.write("../home/.config/counterfoil/config.toml", provider);
+    Page::read("docs/ci.md").samples("yaml").into_iter().find(|text| text.contains(words)).unwrap()
+}
+
+#[test]
+#[ignore = "needs act"]
+fn the_manuals_workflow_runs_as_it_is_written() {
+    let (job, model) = (project(), Model::script([Reply::done()]));
+    let run = Run::of(act(&job, &sample(&job, &model, "runs-on")).arg(format!("--secret=MODEL_KEY={API_KEY}")));
+    assert_eq!(run.code, 0, "{}{}", run.stdout, run.stderr);
+    assert_eq!(model.requests()[0].headers["x-api-key"], API_KEY);
+    assert_eq!(job.cli(&["verify", "../artifacts/counterfoil"]).code, 0);
+}
+
+#[test]
+#[ignore = "needs gitlab-ci-local"]
+fn the_template_takes_the_manuals_inputs() {
+    let (job, model) = (project(), Model::script([Reply::done()]));
+    let mut pipeline: Value = serde_saphyr::from_str(&sample(&job, &model, "include")).unwrap();
+    let inputs = &mut pipeline["include"][0]["inputs"];
+    inputs["source"] = json!(job.root.join("action"));
+    let run = run_template(&job, inputs);
+    assert_eq!(run.code, 0, "{}{}", run.stdout, run.stderr);
+    assert_eq!(model.requests()[0].headers["x-api-key"], API_KEY);
+    assert_verifies(&job, GITLAB_ARTIFACTS);
 }
 
 const GITLAB_ARTIFACTS: &str = ".gitlab-ci-local/artifacts/counterfoil/counterfoil-out";

@@ -1,9 +1,11 @@
 mod company;
 mod job;
+mod pages;
 mod reply;
 mod server;
 
 pub use company::{Proxy, TlsFront};
 pub use job::{Job, Run, documented, wait_until};
+pub use pages::Page;
 pub use reply::{Reply, events};
 pub use server::{APIS, Model, Request, Response};
