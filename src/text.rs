@@ -20,10 +20,9 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-/// Without a byte order mark, and with LF line ends. Among line feeds, a lone carriage return is no line end.
+/// Without a byte order mark, and with LF line ends.
 pub fn clean(text: &str) -> String {
-    let line_end = if text.contains('\n') { "\r\n" } else { "\r" };
-    text.trim_start_matches('\u{feff}').replace(line_end, "\n")
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// Reads JSON that a person wrote. The error names the usual slips, and quotes nothing.

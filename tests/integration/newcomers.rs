@@ -62,6 +62,7 @@ fn line_ends_and_trailing_space_change_no_request() {
     let plain = request(str::to_owned);
     assert!(["reviewer: Reviews", "s: Deploys", "Testing"].iter().all(|part| plain.contains(part)), "{plain}");
     assert_eq!(request(|text| text.replace('\n', "\r")), plain);
+    assert_eq!(request(|text| text.replace('\n', "\r") + "\n"), plain);
     assert_eq!(request(|text| format!("\u{feff}{text}  \n\n").replace('\n', "\r\n")), plain);
 }
 
