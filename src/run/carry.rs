@@ -51,7 +51,10 @@ fn has_untracked(events: &[Event]) -> bool {
     let mut running = false;
     events.iter().any(|event| match event.payload {
         Payload::SessionStarted(_) => std::mem::replace(&mut running, true),
-        Payload::SessionEnded(_) => !std::mem::take(&mut running),
+        Payload::SessionEnded(_) => {
+            running = false;
+            false
+        }
         Payload::Error { code: ErrorCode::Changes, .. } => true,
         _ => false,
     }) || running

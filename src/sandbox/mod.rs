@@ -126,7 +126,7 @@ impl Sandbox {
         // Some hosts grant a user namespace and then refuse its mounts, so only a real command can tell.
         #[cfg(target_os = "linux")]
         if let Some(jail) = &sandbox.jail {
-            let apart = jail.with_namespaces();
+            let apart = jail.with_namespaces()?;
             if sandbox.failure_to_start(Some(&apart)).await.is_none() {
                 sandbox.facts.enforced_by = apart.mechanisms();
                 sandbox.jail = Some(apart);

@@ -17,7 +17,8 @@ use super::platform::{Jail, spawn_kept};
 const CHUNK: usize = 64 * 1024;
 
 pub struct Running {
-    keeper: Child,
+    /// Until it has reported.
+    keeper: Option<Child>,
     /// Shutting this tells the keeper to kill the command. It answers with the shell's wait status.
     lifeline: tokio::net::UnixStream,
     output: pipe::Receiver,
@@ -40,7 +41,7 @@ impl Running {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let lifeline = tokio::net::UnixStream::from_std(ours)?;
-        Ok(Running { keeper: spawn_kept(shell, theirs.into(), jail)?, lifeline, output })
+        Ok(Running { keeper: Some(spawn_kept(shell, theirs.into(), jail)?), lifeline, output })
     }
 
     pub async fn finish(mut self, timeout: Duration, on_output: &mut dyn FnMut(&[u8])) -> io::Result<Exit> {
@@ -66,6 +67,10 @@ impl Running {
                 },
             }
         };
+        if let Some(mut keeper) = self.keeper.take_if(|_| status_length == status.len()) {
+            // Its work is done, and the kernel takes a while to dismantle its mounts.
+            tokio::task::spawn_blocking(move || keeper.wait());
+        }
         self.drain(&mut chunk, on_output)?;
         if timed_out {
             return Ok(Exit::TimedOut);
@@ -87,15 +92,16 @@ impl Running {
     }
 
     fn stop(&self) {
+        let Some(keeper) = &self.keeper else { return };
         // Both fail only if the keeper has gone already. An unconfined command may have suspended it.
         let _ = shutdown(&self.lifeline, Shutdown::Write);
-        let _ = kill_process(Pid::from_child(&self.keeper), Signal::CONT);
+        let _ = kill_process(Pid::from_child(keeper), Signal::CONT);
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
         self.stop();
-        let _ = self.keeper.wait();
+        let _ = self.keeper.as_mut().map(Child::wait);
     }
 }

@@ -2,9 +2,10 @@
 //!
 //! It is a subreaper, so whatever the command starts stays below it, apart from other commands and from the runner's
 //! trusted children. It kills all of that when the shell exits or its lifeline to the runner closes, as it does even
-//! when the runner is killed. The runner has threads, so nothing here may allocate or lock after the fork while
-//! the runner lives.
+//! when the runner is killed. The runner has threads, so nothing here may take a lock that one of them could have
+//! held at the fork. glibc and musl both see to it that the allocator's is free.
 
+use std::convert::Infallible;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
@@ -16,28 +17,49 @@ use rustix::io::{DupFlags, Errno};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
-use super::{Jail, broker, checked, procfs};
+use super::{Jail, broker, checked, clone, procfs};
 
 /// A process stuck in the kernel must not hold up the runner. It has its SIGKILL and dies when it wakes.
 const DEATH_PATIENCE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 /// Starts `shell` below a keeper, and returns the keeper.
 pub fn spawn_kept(mut shell: Command, lifeline: OwnedFd, jail: Option<&Jail>) -> io::Result<Child> {
-    let jail = jail.cloned();
-    // SAFETY: until the runner is dead, `split` makes system calls only; it neither allocates nor locks.
-    unsafe { shell.pre_exec(move || split(&lifeline, jail.as_ref())) };
-    shell.spawn()
+    let cell = jail.map(|jail| jail.rules.ruleset().map(|ruleset| (jail.clone(), ruleset))).transpose()?;
+    // Never executed: it gives the fork, and the way back for an error.
+    let mut keeper = Command::new("keeper");
+    // The folder may be out of reach once the keeper has dropped its capabilities.
+    keeper.current_dir(shell.get_current_dir().unwrap_or(".".as_ref()));
+    shell.current_dir(".");
+    let start = move || start(&mut shell, &lifeline, cell.as_ref().map(|(jail, ruleset)| (jail, ruleset)));
+    // SAFETY: `start` takes no lock but the allocator's, and those of state that only the runner's main thread uses.
+    unsafe { keeper.pre_exec(start) };
+    keeper.spawn()
 }
 
-/// Returns in the process that is to become the shell, and never in the keeper, unless there is no shell.
-fn split(lifeline: &OwnedFd, jail: Option<&Jail>) -> io::Result<()> {
+/// A jail, and its Landlock ruleset for this command.
+type Cell<'a> = (&'a Jail, &'a OwnedFd);
+
+/// Returns only if there is no shell.
+fn start(shell: &mut Command, lifeline: &OwnedFd, cell: Option<Cell>) -> io::Result<()> {
     // In a session of its own, the keeper survives a SIGKILL sent to the runner's group.
     process::setsid()?;
-    let deaths = block_signals()?;
-    if let Some(Jail { namespaces: Some(namespaces), ruleset, .. }) = jail {
-        namespaces.enter(ruleset)?;
-    }
-    let keeper = process::getpid();
+    block_signals()?;
+    let Some((namespaces, ruleset)) = cell.and_then(|(jail, ruleset)| Some((jail.namespaces.as_ref()?, ruleset)))
+    else {
+        return keep(shell, lifeline, cell).map(drop);
+    };
+    namespaces.enter()?;
+    let inside = || {
+        let Err(error) = namespaces.mount(ruleset).and_then(|()| keep(shell, lifeline, cell));
+        error
+    };
+    // SAFETY: a fork has one thread.
+    unsafe { clone::until_exit(inside) }?;
+    exit()
+}
+
+fn keep(shell: &mut Command, lifeline: &OwnedFd, cell: Option<Cell>) -> io::Result<Infallible> {
+    let (keeper, deaths, jail) = (process::getpid(), watch_deaths()?, cell.map(|(jail, _)| jail));
     process::set_child_subreaper(Some(keeper))?;
     if jail.is_some() {
         drop_privileges()?;
@@ -50,18 +72,13 @@ fn split(lifeline: &OwnedFd, jail: Option<&Jail>) -> io::Result<()> {
             unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
         }
     })?;
+    // SAFETY: a fork has one thread.
+    let shell =
+        unsafe { clone::until_exec(|| become_shell(cell, &mut listener).err().unwrap_or_else(|| shell.exec())) }?;
 
-    let flags = libc::c_long::from(libc::CLONE_FILES | libc::CLONE_VFORK | libc::SIGCHLD);
-    // SAFETY: without CLONE_VM this is a fork. The descriptor table is shared, but we sleep until the child's exec.
-    let child = checked(unsafe { libc::syscall(libc::SYS_clone, flags, 0_usize, 0_usize, 0_usize, 0_usize) })?;
-    let Some(shell) = Pid::from_raw(child as i32) else {
-        let entered = become_shell(jail, &mut listener);
-        // Closing these would close them for the keeper too.
-        std::mem::forget((deaths, listener));
-        return entered;
-    };
-
-    let kept = [lifeline.as_raw_fd(), deaths.as_raw_fd(), listener.as_raw_fd()];
+    let rooms = jail.and_then(|jail| jail.namespaces.as_ref()).map(|namespaces| &namespaces.rooms);
+    let kept =
+        [lifeline.as_raw_fd(), deaths.as_raw_fd(), listener.as_raw_fd(), rooms.map_or(-1, |rooms| rooms.descriptor())];
     let closed = procfs::for_each_descriptor(|descriptor| {
         if !kept.contains(&descriptor) {
             // SAFETY: this process never returns to the code that owns the descriptor.
@@ -72,7 +89,10 @@ fn split(lifeline: &OwnedFd, jail: Option<&Jail>) -> io::Result<()> {
     if closed.is_ok() {
         keeper.watch(lifeline, &listener, jail);
     }
-    keeper.kill_descendants();
+    if keeper.kill_descendants() {
+        // A room that is not returned goes with this process.
+        let _ = rooms.map(|rooms| rooms.leave());
+    }
     if let Some(jail) = jail {
         jail.locks.release();
     }
@@ -80,11 +100,15 @@ fn split(lifeline: &OwnedFd, jail: Option<&Jail>) -> io::Result<()> {
     if let Some(jail) = jail.filter(|_| runner_died) {
         clean_up(jail);
     }
+    exit()
+}
+
+fn exit() -> ! {
     // SAFETY: ends this process without running the runner's destructors.
     unsafe { libc::_exit(0) }
 }
 
-/// Does the dead runner's part. This allocates, which glibc and musl allow after their `fork`.
+/// Does the dead runner's part.
 fn clean_up(jail: &Jail) {
     // Otherwise git's pipes would take the numbers of the closed standard streams, and be lost at its exec.
     let _streams = [(); 3].map(|()| File::open("/dev/null"));
@@ -92,15 +116,22 @@ fn clean_up(jail: &Jail) {
     jail.locks.return_git_config();
 }
 
-/// Blocks every signal, and returns a descriptor that becomes readable when a child dies.
-fn block_signals() -> io::Result<OwnedFd> {
-    // SAFETY: the set is plain data that outlives the calls, and the new descriptor has no other owner.
+fn block_signals() -> io::Result<()> {
+    // SAFETY: the set is plain data that outlives the calls.
     unsafe {
         let mut signals = std::mem::zeroed();
         libc::sigfillset(&mut signals);
-        checked(libc::sigprocmask(libc::SIG_SETMASK, &signals, std::ptr::null_mut()))?;
         // Were SIGCHLD ignored, the kernel would discard the shell's status.
         libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        checked(libc::sigprocmask(libc::SIG_SETMASK, &signals, std::ptr::null_mut())).map(drop)
+    }
+}
+
+/// A descriptor that becomes readable when a child dies.
+fn watch_deaths() -> io::Result<OwnedFd> {
+    // SAFETY: the set is plain data that outlives the calls, and the new descriptor has no other owner.
+    unsafe {
+        let mut signals = std::mem::zeroed();
         libc::sigemptyset(&mut signals);
         libc::sigaddset(&mut signals, libc::SIGCHLD);
         let descriptor = checked(libc::signalfd(-1, &signals, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))?;
@@ -115,16 +146,16 @@ fn drop_privileges() -> io::Result<()> {
     Ok(thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
 }
 
-fn become_shell(jail: Option<&Jail>, listener: &mut OwnedFd) -> io::Result<()> {
+fn become_shell(cell: Option<Cell>, listener: &mut OwnedFd) -> io::Result<()> {
     process::setsid()?;
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    if let Some(jail) = jail {
+    if let Some((jail, ruleset)) = cell {
         let program = libc::sock_fprog { len: jail.filter.len() as u16, filter: jail.filter.as_ptr().cast_mut() };
         // Before Linux 5.16, a filter would also turn on a speculation defence that slows every build.
         let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
         // SAFETY: the kernel only reads `program`, which outlives the call, and the new descriptor has no other owner.
         let fresh = unsafe {
-            checked(libc::syscall(libc::SYS_landlock_restrict_self, jail.ruleset.as_raw_fd(), 0))?;
+            checked(libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0))?;
             let fresh = checked(libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program))?;
             OwnedFd::from_raw_fd(fresh as i32)
         };
@@ -149,10 +180,11 @@ struct Keeper {
 impl Keeper {
     /// Answers the filter's questions until the shell exits or the runner lets go.
     fn watch(&mut self, lifeline: &OwnedFd, listener: &OwnedFd, jail: Option<&Jail>) {
+        let mut watched = 3;
         while self.status.is_none() {
             let mut sources = [lifeline.as_fd(), self.deaths.as_fd(), listener.as_fd()]
                 .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
-            if poll(&mut sources, None).is_err_and(|error| error != Errno::INTR) {
+            if poll(&mut sources[..watched], None).is_err_and(|error| error != Errno::INTR) {
                 return;
             }
             let [released, died, asked] = sources.map(|source| source.revents());
@@ -163,6 +195,9 @@ impl Keeper {
                 self.reap();
             } else if let Some(jail) = jail.filter(|_| asked.contains(PollFlags::IN)) {
                 broker::answer(listener, jail);
+            } else if asked.contains(PollFlags::HUP) {
+                // The listener hangs up while the shell is still exiting, and would wake us without pause.
+                watched = 2;
             }
         }
     }
@@ -180,11 +215,11 @@ impl Keeper {
         }
     }
 
-    /// Kills children until none is left; each death hands us the next generation.
+    /// Kills children until none is left, and says whether that was reached. Each death hands us the next generation.
     ///
     /// A child's id cannot be reused before we reap it, and its group lies in a session that the command began, so
     /// neither signal can reach a stranger. The group's signal is what catches a process that keeps forking.
-    fn kill_descendants(&mut self) {
+    fn kill_descendants(&mut self) -> bool {
         while self.reap() {
             let _ = procfs::for_each_process(|pid| {
                 let family = procfs::family(pid).filter(|family| family.parent == self.pid.as_raw_pid());
@@ -196,8 +231,9 @@ impl Keeper {
                 }
             });
             if poll(&mut [PollFd::new(&self.deaths, PollFlags::IN)], Some(&DEATH_PATIENCE)) == Ok(0) {
-                return;
+                return false;
             }
         }
+        true
     }
 }

@@ -3,16 +3,17 @@
 
 mod broker;
 mod caller;
+mod clone;
 mod filter;
 mod keeper;
 mod locks;
 mod namespaces;
 mod procfs;
+mod rooms;
 mod ruleset;
 mod trusted;
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use rustix::process::{DumpableBehavior, getpid, set_child_subreaper, set_dumpable_behavior};
@@ -23,6 +24,7 @@ use super::guard::{Undo, Watch};
 pub use keeper::spawn_kept;
 use locks::Locks;
 use namespaces::Namespaces;
+use ruleset::Rules;
 pub use ruleset::usable_abi;
 pub use trusted::keep_from_keys;
 
@@ -32,7 +34,7 @@ pub fn harden_runner() -> io::Result<()> {
     Ok(set_child_subreaper(Some(getpid()))?)
 }
 
-/// A ruleset and a filter, built once and applied to each command.
+/// Rules and a filter, built once and applied to each command.
 #[derive(Clone)]
 pub struct Jail {
     abi: i32,
@@ -41,43 +43,42 @@ pub struct Jail {
     locks: Arc<Locks>,
     undo: Undo,
     grants: Arc<Grants>,
-    ruleset: Arc<OwnedFd>,
+    rules: Arc<Rules>,
     filter: Arc<[libc::sock_filter]>,
 }
 
 impl Jail {
     pub fn new(grants: Grants, network: bool) -> Result<Jail, SandboxError> {
-        Self::with_abi(grants, network, usable_abi().map_err(SandboxError::Unavailable)?)
+        Ok(Self::with_abi(grants, network, usable_abi().map_err(SandboxError::Unavailable)?))
     }
 
     /// Uses no more of Landlock than version `abi` offers, and seccomp for the rest.
-    pub fn with_abi(grants: Grants, network: bool, abi: i32) -> Result<Jail, SandboxError> {
-        let ruleset = ruleset::build(&grants, abi).map_err(|error| SandboxError::Unavailable(error.to_string()))?;
-        Ok(Jail {
+    pub fn with_abi(grants: Grants, network: bool, abi: i32) -> Jail {
+        Jail {
             abi,
             network,
             namespaces: None,
             locks: Arc::default(),
             undo: Undo::default(),
+            rules: Arc::new(ruleset::of_grants(&grants, abi)),
             grants: Arc::new(grants),
-            ruleset: Arc::new(ruleset),
             filter: filter::build(network, false, abi).into(),
-        })
+        }
     }
 
-    pub fn with_namespaces(&self) -> Jail {
-        Jail {
-            namespaces: Some(Namespaces::new(&self.grants, self.network, self.abi)),
+    pub fn with_namespaces(&self) -> io::Result<Jail> {
+        Ok(Jail {
+            namespaces: Some(Namespaces::new(&self.grants, self.network, self.abi)?),
             filter: filter::build(true, false, self.abi).into(),
             ..self.clone()
-        }
+        })
     }
 
     pub fn mechanisms(&self) -> Vec<String> {
         let mut names = vec![format!("landlock-abi-{}", self.abi), "seccomp".to_owned()];
         if let Some(namespaces) = &self.namespaces {
             names.extend(["user-namespace", "mount-namespace", "pid-namespace"].map(str::to_owned));
-            names.extend(namespaces.own_network.then(|| "network-namespace".to_owned()));
+            names.extend(namespaces.rooms.own_network.then(|| "network-namespace".to_owned()));
         }
         if self.grants.workspace_writable {
             names.extend(["file-modes", "check-and-restore"].map(str::to_owned));
@@ -96,7 +97,7 @@ impl Jail {
         if (!grants.workspace_writable && by_entry(&grants.workspace))
             || outer_git.is_some_and(|git| by_entry(&git.common))
         {
-            jail.ruleset = Arc::new(ruleset::build(grants, self.abi)?);
+            jail.rules = Arc::new(ruleset::of_grants(grants, self.abi));
         }
         jail.locks = Arc::new(Locks::apply(grants, watch.stand_in.as_ref())?);
         if !jail.locks.is_empty() {

@@ -1,13 +1,10 @@
 //! Turns grants into a Landlock ruleset.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use landlock::{
-    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
-    RulesetCreatedAttr, Scope,
-};
+use landlock::{ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr, Scope};
 use rustix::fs::{FileType, Mode, OFlags};
 
 use super::checked;
@@ -33,36 +30,31 @@ pub fn usable_abi() -> Result<i32, String> {
     }
 }
 
-pub fn build(grants: &Grants, version: i32) -> io::Result<OwnedFd> {
+pub fn of_grants(grants: &Grants, version: i32) -> Rules {
     let abi = ABI::from(version);
     let (read, all) = (AccessFs::from_read(abi), AccessFs::from_all(abi));
-    // A hard requirement makes any right that the kernel would not enforce an error.
-    let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(all);
-    if version >= SIGNAL_ABI {
-        ruleset = ruleset.and_then(|ruleset| ruleset.scope(Scope::Signal));
-    }
-    let mut rules = Rules { abi, ruleset: ruleset.and_then(Ruleset::create).map_err(io::Error::other)? };
+    let mut rules = Rules { abi, handled: all, scopes_signals: version >= SIGNAL_ABI, granted: Vec::new() };
 
     let write = all & !(AccessFs::MakeChar | AccessFs::MakeBlock);
-    rules.allow(&grants.temp, write)?;
+    rules.allow(&grants.temp, write);
     if grants.workspace_writable {
-        rules.allow(&grants.workspace, write)?;
+        rules.allow(&grants.workspace, write);
     }
     for device in &grants.devices {
-        rules.allow(device, all)?;
+        rules.allow(device, all);
     }
     for root in &grants.write {
-        rules.allow_except(root, write, if grants.opens_part(root) { &grants.hidden } else { &grants.unwritable })?;
+        rules.allow_except(root, write, if grants.opens_part(root) { &grants.hidden } else { &grants.unwritable });
     }
     for root in grants.read.iter().chain(&grants.write) {
         if !grants.hidden.iter().any(|hidden| root.starts_with(hidden)) {
-            rules.allow_except(root, read, &grants.hidden)?;
+            rules.allow_except(root, read, &grants.hidden);
             if holds_any(root, &grants.hidden) {
-                rules.allow(root, AccessFs::ReadDir.into())?;
+                rules.allow(root, AccessFs::ReadDir.into());
             }
         }
     }
-    Option::from(rules.ruleset).ok_or_else(|| io::Error::other("the kernel made no Landlock ruleset"))
+    rules
 }
 
 /// Forbids only reading the `hidden` files.
@@ -70,49 +62,80 @@ pub fn hiding(hidden: &[PathBuf], version: i32) -> io::Result<OwnedFd> {
     let abi = ABI::from(version);
     // Moving a file to another folder is refused unless it is granted.
     let access = (AccessFs::ReadFile | AccessFs::Refer) & AccessFs::from_all(abi);
-    let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(access);
-    let mut rules = Rules { abi, ruleset: ruleset.and_then(Ruleset::create).map_err(io::Error::other)? };
-    rules.allow_except(Path::new("/"), access, hidden)?;
+    let mut rules = Rules { abi, handled: access, scopes_signals: false, granted: Vec::new() };
+    rules.allow_except(Path::new("/"), access, hidden);
     if version >= RENAME_ABI {
-        rules.allow(Path::new("/"), AccessFs::Refer.into())?;
+        rules.allow(Path::new("/"), AccessFs::Refer.into());
     }
-    Option::from(rules.ruleset).ok_or_else(|| io::Error::other("the kernel made no Landlock ruleset"))
+    rules.ruleset()
 }
 
 fn holds_any(root: &Path, paths: &[PathBuf]) -> bool {
     paths.iter().any(|path| path.starts_with(root))
 }
 
-struct Rules {
+pub struct Rules {
     abi: ABI,
-    ruleset: RulesetCreated,
+    handled: BitFlags<AccessFs>,
+    scopes_signals: bool,
+    /// Each path, with the device and inode that it had.
+    granted: Vec<(PathBuf, (u64, u64), BitFlags<AccessFs>)>,
 }
 
 impl Rules {
+    /// Each command needs a new one, as its mounts add rules. A path that now leads elsewhere is granted nothing.
+    pub fn ruleset(&self) -> io::Result<OwnedFd> {
+        // A hard requirement makes any right that the kernel would not enforce an error.
+        let mut empty = Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(self.handled);
+        if self.scopes_signals {
+            empty = empty.and_then(|ruleset| ruleset.scope(Scope::Signal));
+        }
+        let ruleset = Option::from(empty.and_then(Ruleset::create).map_err(io::Error::other)?);
+        let ruleset = ruleset.ok_or_else(|| io::Error::other("the kernel made no Landlock ruleset"))?;
+        for (path, identity, access) in &self.granted {
+            let Ok(file) = rustix::fs::open(path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+            else {
+                continue;
+            };
+            let found = rustix::fs::fstat(&file)?;
+            let access = match FileType::from_raw_mode(found.st_mode) {
+                _ if (found.st_dev, found.st_ino) != *identity => continue,
+                FileType::Symlink => continue,
+                FileType::Directory => *access,
+                _ => *access & AccessFs::from_file(self.abi),
+            };
+            add(&ruleset, &file, access)?;
+        }
+        Ok(ruleset)
+    }
+
     /// Landlock cannot take a path out of a granted tree, so a tree that holds one is granted entry by entry.
-    fn allow_except(&mut self, root: &Path, access: BitFlags<AccessFs>, excluded: &[PathBuf]) -> io::Result<()> {
+    fn allow_except(&mut self, root: &Path, access: BitFlags<AccessFs>, excluded: &[PathBuf]) {
         if excluded.iter().any(|path| root.starts_with(path)) {
-            return Ok(());
+            return;
         }
         if !holds_any(root, excluded) {
             return self.allow(root, access);
         }
         let excluded: Vec<_> = excluded.iter().filter(|path| path.starts_with(root)).cloned().collect();
-        let mut entries = std::fs::read_dir(root).into_iter().flatten().flatten();
-        entries.try_for_each(|entry| self.allow_except(&entry.path(), access, &excluded))
+        let entries = std::fs::read_dir(root).into_iter().flatten().flatten();
+        entries.for_each(|entry| self.allow_except(&entry.path(), access, &excluded));
     }
 
     /// A link, or a path that cannot be opened, is granted nothing.
-    fn allow(&mut self, path: &Path, access: BitFlags<AccessFs>) -> io::Result<()> {
-        let Ok(file) = rustix::fs::open(path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()) else {
-            return Ok(());
-        };
-        let access = match FileType::from_raw_mode(rustix::fs::fstat(&file)?.st_mode) {
-            FileType::Symlink => return Ok(()),
-            FileType::Directory => access,
-            _ => access & AccessFs::from_file(self.abi),
-        };
-        (&mut self.ruleset).add_rule(PathBeneath::new(file, access)).map_err(io::Error::other)?;
-        Ok(())
+    fn allow(&mut self, path: &Path, access: BitFlags<AccessFs>) {
+        let found = rustix::fs::lstat(path).ok();
+        self.granted.extend(found.map(|found| (path.to_owned(), (found.st_dev, found.st_ino), access)));
     }
+}
+
+/// The library cannot add to a ruleset that it has handed over.
+pub fn add(ruleset: &OwnedFd, file: &OwnedFd, access: BitFlags<AccessFs>) -> io::Result<()> {
+    #[repr(C, packed)]
+    struct PathBeneath(u64, i32);
+    const PATH_BENEATH: usize = 1;
+    let rule = PathBeneath(access.bits(), file.as_raw_fd());
+    // SAFETY: the rule has the kernel's layout and outlives the call.
+    checked(unsafe { libc::syscall(libc::SYS_landlock_add_rule, ruleset.as_raw_fd(), PATH_BENEATH, &rule, 0_usize) })
+        .map(drop)
 }

@@ -61,7 +61,7 @@ impl Scratch {
             .map(|abi| {
                 let mut confinement = self.confinement();
                 adjust(&mut confinement);
-                Sandbox::prepare(confinement, |grants, network| Jail::with_abi(grants, network, abi)).unwrap()
+                Sandbox::prepare(confinement, |grants, network| Ok(Jail::with_abi(grants, network, abi))).unwrap()
             })
             .collect()
     }
