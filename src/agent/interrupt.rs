@@ -48,12 +48,16 @@ impl Interrupt {
     }
 
     /// Drops `work` as soon as the run has to end.
-    pub async fn guard<T>(&self, work: impl Future<Output = T>) -> Result<T, Ending> {
-        self.check()?;
-        tokio::select! {
-            biased;
-            () = sleep(self.time_left()) => Err(self.ending()),
-            done = self.until_signal(work) => done,
+    pub fn guard<T>(&self, work: impl Future<Output = T>) -> impl Future<Output = Result<T, Ending>> {
+        // Each future above would hold `work` twice, and their frames' pages are copied after every fork.
+        let work = Box::pin(work);
+        async move {
+            self.check()?;
+            tokio::select! {
+                biased;
+                () = sleep(self.time_left()) => Err(self.ending()),
+                done = self.until_signal(work) => done,
+            }
         }
     }
 

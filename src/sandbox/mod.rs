@@ -229,7 +229,7 @@ impl Sandbox {
 
         let mut shell = Command::new(&self.shell);
         shell.arg0("bash").args(["-c", "--"]).current_dir(&self.workspace);
-        shell.env_clear().envs(self.environment.variables());
+        shell.env_clear().env("SHELL", &self.shell).envs(self.environment.variables());
         if command.len() <= LONGEST_ARGUMENT {
             shell.arg(command).stdin(Stdio::null());
         } else {

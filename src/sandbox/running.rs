@@ -6,6 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
 use std::time::Duration;
 
+use rustix::buffer::spare_capacity;
 use rustix::net::{Shutdown, shutdown};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::AsyncReadExt;
@@ -45,7 +46,7 @@ impl Running {
     }
 
     pub async fn finish(mut self, timeout: Duration, on_output: &mut dyn FnMut(&[u8])) -> io::Result<Exit> {
-        let mut chunk = vec![0; CHUNK];
+        let mut chunk = Vec::with_capacity(CHUNK);
         let mut status = [0; 4];
         let (mut open, mut timed_out) = (true, false);
         let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
@@ -57,10 +58,11 @@ impl Running {
                     timed_out = true;
                     self.stop();
                 }
-                length = self.output.read(&mut chunk), if open => match length? {
+                length = self.output.read_buf(&mut chunk), if open => match length? {
                     0 => open = false,
-                    length => {
-                        on_output(&chunk[..length]);
+                    _ => {
+                        on_output(&chunk);
+                        chunk.clear();
                         // Endless output must leave room for signals and timers.
                         tokio::task::yield_now().await;
                     }
@@ -83,10 +85,11 @@ impl Running {
     }
 
     /// Takes what the pipe holds now, without waiting for its end.
-    fn drain(&self, chunk: &mut [u8], on_output: &mut dyn FnMut(&[u8])) -> io::Result<()> {
+    fn drain(&self, chunk: &mut Vec<u8>, on_output: &mut dyn FnMut(&[u8])) -> io::Result<()> {
         for _ in 0..rustix::io::ioctl_fionread(&self.output)?.div_ceil(CHUNK as u64) {
-            let length = rustix::io::read(&self.output, &mut *chunk)?;
-            on_output(&chunk[..length]);
+            rustix::io::read(&self.output, spare_capacity(chunk))?;
+            on_output(chunk);
+            chunk.clear();
         }
         Ok(())
     }

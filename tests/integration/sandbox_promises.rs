@@ -292,6 +292,29 @@ fn pytest_works_and_with_namespaces_can_listen_lock_and_open_terminals() {
 }
 
 #[test]
+#[ignore = "needs pytest"]
+fn a_port_is_free_for_the_next_command() {
+    let serve = "/usr/bin/python3 -c \"import socket; server = socket.socket(); server.bind(('127.0.0.1', 8123)); \
+        server.listen(); client = socket.create_connection(('127.0.0.1', 8123)); server.accept()[0].close(); print(1)\"";
+    on_both_hosts(|host, _| {
+        if host.is_apart() {
+            assert_eq!(host.results(&[serve, &format!("{serve} && echo again")], &[], &[]), ["1\n", "1\nagain\n"]);
+        }
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn no_descriptor_reaches_a_command_where_close_range_is_refused() {
+    let (job, model) = (Job::new(), Model::script([Reply::bash("ls /proc/$$/fd; true"), Reply::done()]));
+    let agent = job.agent(&model, &[]);
+    let mut leaky = job.program("bash");
+    leaky.args(["-c", "exec \"$@\" 7</dev/null", "-"]).arg(agent.get_program()).args(agent.get_args());
+    let run = Run::of(crate::sandbox::refusing(&mut leaky, libc::SYS_close_range, libc::EPERM));
+    assert_eq!(run.results(), ["0\n1\n2\n"]);
+}
+
+#[test]
 #[ignore = "needs npm"]
 fn npm_test_works() {
     on_both_hosts(|host, job| {

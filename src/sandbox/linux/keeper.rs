@@ -17,20 +17,20 @@ use rustix::io::{DupFlags, Errno};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
-use super::{Jail, broker, checked, clone, procfs};
+use super::{Jail, broker, checked, clone, descriptors, procfs};
 
 /// A process stuck in the kernel must not hold up the runner. It has its SIGKILL and dies when it wakes.
 const DEATH_PATIENCE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 /// Starts `shell` below a keeper, and returns the keeper.
 pub fn spawn_kept(mut shell: Command, lifeline: OwnedFd, jail: Option<&Jail>) -> io::Result<Child> {
-    let cell = jail.map(|jail| jail.rules.ruleset().map(|ruleset| (jail.clone(), ruleset))).transpose()?;
+    let cell = jail.map(|jail| jail.rules.for_command().map(|ruleset| (jail.clone(), ruleset))).transpose()?;
     // Never executed: it gives the fork, and the way back for an error.
     let mut keeper = Command::new("keeper");
     // The folder may be out of reach once the keeper has dropped its capabilities.
     keeper.current_dir(shell.get_current_dir().unwrap_or(".".as_ref()));
     shell.current_dir(".");
-    let start = move || start(&mut shell, &lifeline, cell.as_ref().map(|(jail, ruleset)| (jail, ruleset)));
+    let start = move || start(&mut shell, &lifeline, cell.as_ref().map(|(jail, ruleset)| (jail, &**ruleset)));
     // SAFETY: `start` takes no lock but the allocator's, and those of state that only the runner's main thread uses.
     unsafe { keeper.pre_exec(start) };
     keeper.spawn()
@@ -66,12 +66,7 @@ fn keep(shell: &mut Command, lifeline: &OwnedFd, cell: Option<Cell>) -> io::Resu
     }
     // Reserves a number, at which the shell leaves its seccomp listener.
     let mut listener = rustix::io::fcntl_dupfd_cloexec(&deaths, 3)?;
-    procfs::for_each_descriptor(|descriptor| {
-        if descriptor > libc::STDERR_FILENO {
-            // SAFETY: only sets a flag on an open descriptor.
-            unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
-        }
-    })?;
+    descriptors::close_on_exec()?;
     // SAFETY: a fork has one thread.
     let shell =
         unsafe { clone::until_exec(|| become_shell(cell, &mut listener).err().unwrap_or_else(|| shell.exec())) }?;
@@ -79,12 +74,8 @@ fn keep(shell: &mut Command, lifeline: &OwnedFd, cell: Option<Cell>) -> io::Resu
     let rooms = jail.and_then(|jail| jail.namespaces.as_ref()).map(|namespaces| &namespaces.rooms);
     let kept =
         [lifeline.as_raw_fd(), deaths.as_raw_fd(), listener.as_raw_fd(), rooms.map_or(-1, |rooms| rooms.descriptor())];
-    let closed = procfs::for_each_descriptor(|descriptor| {
-        if !kept.contains(&descriptor) {
-            // SAFETY: this process never returns to the code that owns the descriptor.
-            unsafe { libc::close(descriptor) };
-        }
-    });
+    // SAFETY: this process never returns to the code that owns the others.
+    let closed = unsafe { descriptors::close_all_but(kept) };
     let mut keeper = Keeper { pid: keeper, shell, status: None, deaths };
     if closed.is_ok() {
         keeper.watch(lifeline, &listener, jail);

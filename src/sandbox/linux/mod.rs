@@ -4,6 +4,7 @@
 mod broker;
 mod caller;
 mod clone;
+mod descriptors;
 mod filter;
 mod keeper;
 mod locks;

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use landlock::{ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr, Scope};
 use rustix::fs::{FileType, Mode, OFlags};
@@ -16,6 +17,8 @@ pub const RENAME_ABI: i32 = 2;
 pub const TRUNCATE_ABI: i32 = 3;
 /// The first version that keeps signals inside the sandbox (Linux 6.12), and the newest that we use.
 pub const SIGNAL_ABI: i32 = 6;
+
+const USES_OF_A_RULESET: u32 = 16;
 
 /// The version to enforce, or why there is none.
 pub fn usable_abi() -> Result<i32, String> {
@@ -33,7 +36,13 @@ pub fn usable_abi() -> Result<i32, String> {
 pub fn of_grants(grants: &Grants, version: i32) -> Rules {
     let abi = ABI::from(version);
     let (read, all) = (AccessFs::from_read(abi), AccessFs::from_all(abi));
-    let mut rules = Rules { abi, handled: all, scopes_signals: version >= SIGNAL_ABI, granted: Vec::new() };
+    let mut rules = Rules {
+        abi,
+        handled: all,
+        scopes_signals: version >= SIGNAL_ABI,
+        granted: Vec::new(),
+        current: Mutex::default(),
+    };
 
     let write = all & !(AccessFs::MakeChar | AccessFs::MakeBlock);
     rules.allow(&grants.temp, write);
@@ -62,7 +71,8 @@ pub fn hiding(hidden: &[PathBuf], version: i32) -> io::Result<OwnedFd> {
     let abi = ABI::from(version);
     // Moving a file to another folder is refused unless it is granted.
     let access = (AccessFs::ReadFile | AccessFs::Refer) & AccessFs::from_all(abi);
-    let mut rules = Rules { abi, handled: access, scopes_signals: false, granted: Vec::new() };
+    let mut rules =
+        Rules { abi, handled: access, scopes_signals: false, granted: Vec::new(), current: Mutex::default() };
     rules.allow_except(Path::new("/"), access, hidden);
     if version >= RENAME_ABI {
         rules.allow(Path::new("/"), AccessFs::Refer.into());
@@ -80,11 +90,23 @@ pub struct Rules {
     scopes_signals: bool,
     /// Each path, with the device and inode that it had.
     granted: Vec<(PathBuf, (u64, u64), BitFlags<AccessFs>)>,
+    current: Mutex<Option<(Arc<OwnedFd>, u32)>>,
 }
 
 impl Rules {
-    /// Each command needs a new one, as its mounts add rules. A path that now leads elsewhere is granted nothing.
-    pub fn ruleset(&self) -> io::Result<OwnedFd> {
+    /// Each command's mounts add rules to it, which slow every later command's start. So it is replaced now and then.
+    pub fn for_command(&self) -> io::Result<Arc<OwnedFd>> {
+        let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        let (ruleset, uses) = match current.take().filter(|(_, uses)| *uses < USES_OF_A_RULESET) {
+            Some(usable) => usable,
+            None => (Arc::new(self.ruleset()?), 0),
+        };
+        *current = Some((ruleset.clone(), uses + 1));
+        Ok(ruleset)
+    }
+
+    /// A path that now leads elsewhere is granted nothing.
+    fn ruleset(&self) -> io::Result<OwnedFd> {
         // A hard requirement makes any right that the kernel would not enforce an error.
         let mut empty = Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(self.handled);
         if self.scopes_signals {

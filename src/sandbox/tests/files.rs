@@ -91,3 +91,19 @@ async fn the_temporary_folder_goes_even_when_locked() {
     assert_eq!(fs::read_dir(scratch.path("tmp")).unwrap().count(), 0);
     assert!(scratch.path("home/file").exists());
 }
+
+#[tokio::test]
+async fn a_granted_path_that_comes_to_lead_elsewhere_grants_nothing() {
+    let scratch = Scratch::new();
+    ["granted/way/home/file", "granted/kept"].iter().for_each(|name| scratch.write(name));
+    let extra_read = ["granted/way/home", "granted/kept"].map(|name| scratch.path(name)).into();
+    let sandbox = Sandbox::start(Confinement { extra_read, ..scratch.confinement() }).await.unwrap();
+    succeeds(&sandbox, "cat ../granted/way/home/file").await;
+    fs::rename(scratch.path("granted/way"), scratch.path("granted/moved")).unwrap();
+    std::os::unix::fs::symlink("..", scratch.path("granted/way")).unwrap();
+    // Enough commands for the ruleset to be made anew.
+    for _ in 0..20 {
+        is_refused(&sandbox, "cat ../granted/kept && cat ../home/file").await;
+    }
+    succeeds(&sandbox, "cat ../granted/kept").await;
+}

@@ -89,3 +89,19 @@ async fn a_command_inherits_no_privilege_descriptor_or_terminal() {
     }
     assert_eq!(succeeds(&sandbox, "ls /proc/$$/fd; cut -d' ' -f7 /proc/$$/stat").await, "0\n1\n2\n0\n");
 }
+
+#[tokio::test]
+async fn commands_that_run_at_once_share_no_loopback() {
+    let scratch = Scratch::new();
+    let sandbox = Sandbox::start(scratch.confinement()).await.unwrap();
+    let meet = |own, other| {
+        format!("readlink /proc/self/ns/net; cd $TMPDIR; : >{own}; until [ -e {other} ]; do sleep 0.01; done")
+    };
+    let (one, other) = (meet("a", "b"), meet("b", "a"));
+    let (one, other) = tokio::join!(succeeds(&sandbox, &one), succeeds(&sandbox, &other));
+    let later = succeeds(&sandbox, "readlink /proc/self/ns/net").await;
+    let host = format!("{}\n", fs::read_link("/proc/self/ns/net").unwrap().display());
+    let is_apart = sandbox.facts().enforced_by.contains(&"network-namespace".to_owned());
+    assert_eq!([one != other, one != host, other != host], [is_apart; 3]);
+    assert!(later == one || later == other);
+}
