@@ -3,16 +3,18 @@
 //! The grammar tolerates errors and differs from bash in places, so anything unexpected marks the script as unclear.
 
 use std::ops::ControlFlow;
-use std::time::{Duration, Instant};
 
 use tree_sitter::{Node, ParseOptions, ParseState, Parser, Tree};
 
 const MAX_BYTES: usize = 64 * 1024;
 const MAX_DEPTH: usize = 200;
-/// The grammar's memory grows with the square of an unfinished pipeline, in one step that cannot be stopped.
-const MAX_PIPES: usize = 2000;
-/// Its time grows with the square of some other errors. A sound script of any size takes a few hundredths of this.
-const MAX_TIME: Duration = Duration::from_secs(1);
+/// An error at the end of a chain costs the square of its length, in one step that cannot be stopped.
+const MAX_JOINERS: usize = 2000;
+const READ_BYTES: usize = 256;
+/// Enough to go over the longest line 32 times.
+const MAX_READS: usize = 32 * MAX_BYTES / READ_BYTES;
+/// Progress reports after a syntax error; there is one for every hundred steps.
+const MAX_RECOVERIES: usize = 10;
 
 /// Syntax that does nothing but run its commands.
 const PLAIN: &[&str] = &[
@@ -98,7 +100,7 @@ pub struct Script {
 
 pub fn parse(text: &str) -> Script {
     let mut script = Script { commands: Vec::new(), is_plain: true, is_unclear: splits_differently(text) };
-    match syntax(text.as_bytes()) {
+    match tree(text) {
         Some(tree) => {
             script.is_unclear |= tree.root_node().has_error();
             script.visit(tree.root_node(), text, 0);
@@ -108,16 +110,25 @@ pub fn parse(text: &str) -> Script {
     script
 }
 
-fn syntax(text: &[u8]) -> Option<Tree> {
-    if text.len() > MAX_BYTES || memchr::memchr_iter(b'|', text).count() > MAX_PIPES {
+/// `None` past a limit. Odd text can make the grammar take quadratic time, during which nothing could end the run.
+fn tree(text: &str) -> Option<Tree> {
+    if text.len() > MAX_BYTES || text.matches(['|', '&']).count() > MAX_JOINERS {
         return None;
     }
-    let (mut parser, began) = (Parser::new(), Instant::now());
+    let mut parser = Parser::new();
     parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
-    let mut go_on =
-        |_: &ParseState| if began.elapsed() < MAX_TIME { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
-    let options = ParseOptions::new().progress_callback(&mut go_on);
-    parser.parse_with_options(&mut |at, _| text.get(at..).unwrap_or_default(), None, Some(options))
+    let (mut reads, mut recoveries) = (0, 0);
+    let mut read = |at: usize, _| {
+        reads += 1;
+        let rest = text.as_bytes().get(at..).filter(|_| reads <= MAX_READS).unwrap_or_default();
+        &rest[..rest.len().min(READ_BYTES)]
+    };
+    let mut progress = |state: &ParseState| {
+        recoveries += usize::from(state.has_error());
+        if recoveries > MAX_RECOVERIES { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    let tree = parser.parse_with_options(&mut read, None, Some(ParseOptions::new().progress_callback(&mut progress)));
+    tree.filter(|_| reads <= MAX_READS)
 }
 
 /// The grammar ends a word at a line continuation and at any kind of space; bash does not.

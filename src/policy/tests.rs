@@ -242,6 +242,10 @@ fn lines_past_the_limits_ask() {
     let policy = policy(&["edit", &rule("deny", "bash", "touch")]);
     let nested = format!("{}ls{}", "echo $(".repeat(3000), ")".repeat(3000));
     assert_commands(&policy, Ask, &[&nested, &"ls ".repeat(30_000), &"env -a ".repeat(2000), &"eval ".repeat(2000)]);
+    // Each of these would take the grammar minutes.
+    let slow = [format!("[[ a && {}", "-& ".repeat(20_000)), "${a#b".repeat(12_000), "a;)".repeat(20_000)];
+    assert_commands(&policy, Ask, &slow.each_ref().map(String::as_str));
+    assert_commands(&policy, Deny, &[&format!("cat <<'E'\n{}E\ntouch a", "let a = &b;\n".repeat(2000))]);
 }
 
 proptest! {
