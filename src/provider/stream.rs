@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
 use reqwest::Response;
 use serde_json::Value;
 use sse_stream::SseStream;
@@ -80,7 +80,7 @@ pub(super) async fn read(
 
     // The last event may lack its blank line.
     let [head, tail] = [Bytes::from(head), Bytes::from_static(b"\n\n")].map(|bytes| stream::once(ready(Ok(bytes))));
-    let mut events = Box::pin(SseStream::from_bytes_stream(head.chain(body).chain(tail)));
+    let mut events = Box::pin(SseStream::from_bytes_stream(head.chain(body).chain(tail).flat_map(line_by_line)));
     let mut usage_deadline = None;
     loop {
         // Usage may follow the finish, but some servers then leave the stream open.
@@ -112,6 +112,15 @@ pub(super) async fn read(
     // Reading to the end lets the connection be used again, which saves a handshake at every step.
     tokio::spawn(timeout(DRAIN_TIMEOUT, async move { while let Some(Ok(_)) = events.next().await {} }));
     Ok(reply)
+}
+
+/// The parser reports a bad line ahead of the sound events in the same chunk, which may hold the finish and the usage.
+fn line_by_line(chunk: Result<Bytes, BodyFault>) -> impl Stream<Item = Result<Bytes, BodyFault>> {
+    let mut rest = Some(chunk);
+    stream::iter(std::iter::from_fn(move || match &mut rest {
+        Some(Ok(bytes)) if let Some(end) = memchr::memchr(b'\n', bytes) => Some(Ok(bytes.split_to(end + 1))),
+        rest => rest.take(),
+    }))
 }
 
 /// Gateways report errors in their own shape, whatever the wire.
