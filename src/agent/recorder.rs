@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::screen::NO_LOCAL_MODEL;
 use crate::event::{Content, Event, Payload, Redactions, SessionEnded, ToolStatus, Totals, Verdict};
-use crate::journal::Journal;
+use crate::journal::{Journal, Mark};
 use crate::outcome::{Ending, ErrorCode, Failure, Refusals};
 use crate::redact::Redactor;
 
@@ -96,6 +96,11 @@ impl<'a> Recorder<'a> {
             content.opaque = unstored;
         }
         Ok(event)
+    }
+
+    /// Only for events that nobody has been shown.
+    pub fn withdraw_to(&self, mark: &Mark) {
+        self.journal.borrow_mut().withdraw_to(mark);
     }
 
     /// Marks the events of `work` as a sub-agent's.

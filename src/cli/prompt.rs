@@ -219,6 +219,8 @@ pub fn execute(job: Job, format: Format, host: &Host, listener: &dyn Fn(&Event))
 }
 
 fn watch_signals() -> io::Result<watch::Receiver<Option<i32>>> {
+    // Once caught, this one no longer kills us: a write past `ulimit -f` fails as it would on a full disk.
+    drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
     let (sender, receiver) = watch::channel(None);
     for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup(), SignalKind::quit()] {
         let (mut arrivals, sender) = (signal(kind)?, sender.clone());

@@ -82,8 +82,9 @@ impl Draft {
         }
         files.iter().try_for_each(|(name, bytes)| write_new(&evidence.join(name), bytes))?;
         write_new(&evidence.join(SUMS), sums.as_bytes())?;
-        write_new(&evidence.join(SIGNATURE), signature.as_bytes())?;
         beside.iter().try_for_each(|(name, bytes)| write_new(&dir.join(name), bytes))?;
+        // Last, or a bundle that was cut short would verify, with its patch taken for erased.
+        write_new(&evidence.join(SIGNATURE), signature.as_bytes())?;
         let patch = beside.contains_key(PATCH).then(|| dir.join(PATCH));
         Ok(Sealed { dir, patch, report, displaced })
     }

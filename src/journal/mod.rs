@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use read::{Chain, ChainError, Reader, check_transcript};
 pub use stored::{Past, Stored, StoredError};
 pub use wanted::Wanted;
-pub use write::Journal;
+pub use write::{Journal, Mark};
 
 use crate::event::Event;
 

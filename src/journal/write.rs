@@ -21,6 +21,13 @@ pub struct Journal {
     _running: File,
 }
 
+/// Where a journal stood.
+pub struct Mark {
+    chain: Chain,
+    lines: u64,
+    transcript: u64,
+}
+
 #[derive(Serialize)]
 struct TranscriptLine<'a> {
     seq: u64,
@@ -93,12 +100,22 @@ impl Journal {
         redactions: Redactions,
         parent_call_id: Option<String>,
     ) -> Result<Event, JournalError> {
-        let lengths = (self.lines.len, self.transcript.len);
+        let before = self.mark();
         self.write(payload, content, redactions, parent_call_id).map_err(|cause| {
-            self.lines.cut(lengths.0);
-            self.transcript.cut(lengths.1);
+            self.withdraw_to(&before);
             JournalError { dir: self.dir.clone(), cause }
         })
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark { chain: self.chain.clone(), lines: self.lines.len, transcript: self.transcript.len }
+    }
+
+    /// Takes back what was written since, which must have had no effect.
+    pub fn withdraw_to(&mut self, mark: &Mark) {
+        self.lines.cut(mark.lines);
+        self.transcript.cut(mark.transcript);
+        self.chain.clone_from(&mark.chain);
     }
 
     fn write(

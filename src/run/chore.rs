@@ -1,6 +1,6 @@
 //! Work that calls no model, such as a change to memory. It gets a session and a signed bundle like any run.
 
-use super::{Host, SIGNING_KEY_VARIABLE, claim, end, secrets};
+use super::{End, Host, SIGNING_KEY_VARIABLE, claim, secrets};
 use crate::agent::{Observer, Recorder};
 use crate::config::Settings;
 use crate::event::{Payload, SessionStarted};
@@ -40,7 +40,7 @@ pub fn chore_after<T>(
     let done = recorder.record(Payload::SessionStarted(Box::new(started)), None).and_then(|_| work(&recorder));
     // The failure's own words may name what was to be forgotten.
     let failed = |failure: &Failure| Ending::Failed(Failure::new(failure.code, "the command failed"));
-    end(&recorder, &done.as_ref().map_or_else(failed, |_| Ending::Answered), true);
+    End::record(&recorder, &done.as_ref().map_or_else(failed, |_| Ending::Answered), true);
     Draft::new(&recorder.journal(), &key, None, false)
         .and_then(|draft| draft.seal(destination, &key))
         .map_err(|error| Failure::new(ErrorCode::Export, error))?;

@@ -6,6 +6,7 @@ mod chore;
 mod classified;
 mod commit;
 pub mod definitions;
+mod end;
 pub mod erase;
 mod explain;
 mod forks;
@@ -40,8 +41,9 @@ pub use resume::Named;
 pub use rewind::{Rewind, Timeline};
 pub use settings::{PROJECT_CONFIG, Sources};
 
+use self::end::End;
 use crate::agent::{Acceptance, Interrupt, Observer, Recorder};
-use crate::event::{Event, Payload, SessionEnded, SessionStarted, Signer, Source, Totals};
+use crate::event::{Payload, SessionEnded, SessionStarted, Signer, Source, Totals};
 use crate::export::{Destination, Draft, Sealed};
 use crate::journal::{Journal, TRANSCRIPT};
 use crate::outcome::{Ending, ErrorCode, Failure};
@@ -135,11 +137,12 @@ pub async fn run(
     };
     let ready: Result<_, Ending> = ready.await;
     let watch = ready.as_ref().ok().map(|ready| ready.watch.clone());
-    let result =
-        match recorder.record(Payload::SessionStarted(Box::new(started)), None).map_err(Ending::from).and(ready) {
-            Ok(ready) => ready.run(&recorder, &interrupt).await,
-            Err(ending) => Err(ending),
-        };
+    // Without its start, a run's ending would stand alone in the journal, or pass for an earlier run's.
+    recorder.record(Payload::SessionStarted(Box::new(started)), None)?;
+    let result = match ready {
+        Ok(ready) => ready.run(&recorder, &interrupt).await,
+        Err(ending) => Err(ending),
+    };
 
     let answer = result.as_ref().ok().cloned();
     let ending = interrupt.signal().map(Ending::Signal).or(result.err()).unwrap_or(Ending::Answered);
@@ -147,7 +150,7 @@ pub async fn run(
         Some(watch) => watch.settle(&recorder, ending),
         None => ending,
     };
-    let (mut ended, mut last_event) = end(&recorder, &ending, job.strict);
+    let mut end = End::record(&recorder, &ending, job.strict);
     // An exported bundle is there to be uploaded. The transcript in the data folder keeps what is withheld.
     let may_hold_content = !recorder.is_sensitive() || destination.dir().starts_with(recorder.journal().dir());
     let sealed_answer = answer.as_deref().filter(|_| may_hold_content);
@@ -165,7 +168,7 @@ pub async fn run(
             Ok(reply) => unstamped.add_timestamp(reply),
             Err(_) if matches!(ending, Ending::Signal(_)) => {}
             Err(ending) => {
-                (ended, last_event) = end(&recorder, &ending, job.strict);
+                end = end.corrected(&recorder, &ending, job.strict);
                 draft = new_draft();
             }
         }
@@ -177,12 +180,12 @@ pub async fn run(
     }
     let answer = answer.filter(|_| !recorder.is_sensitive());
     // The last event is shown only now, so that it cannot claim success for a run that left no bundle.
-    if let (Err(error), Some(_)) = (&sealed, &last_event) {
-        (ended, last_event) = end(&recorder, &Failure::new(ErrorCode::Export, error).into(), job.strict);
+    if let (Err(error), Some(_)) = (&sealed, &end.event) {
+        end = end.corrected(&recorder, &Failure::new(ErrorCode::Export, error).into(), job.strict);
     }
-    last_event.iter().for_each(|event| observer.event(event));
+    end.event.iter().for_each(|event| observer.event(event));
     let patch = sealed.as_ref().ok().and_then(|sealed| sealed.patch.clone());
-    Ok(Finished { ended, earlier, answer, patch, signer: key.signer(), sealed: sealed.ok() })
+    Ok(Finished { ended: end.summary, earlier, answer, patch, signer: key.signer(), sealed: sealed.ok() })
 }
 
 /// For set-up that may block, so that a signal or the timeout can still end the run.
@@ -194,17 +197,4 @@ async fn off_thread<T: Send + 'static>(
 
 fn claim(dir: &Path) -> Result<Destination, Failure> {
     Destination::claim(dir).map_err(|error| Failure::new(ErrorCode::Export, error))
-}
-
-/// Journals the ending. If the journal does not take it, the run has failed, and there is no event.
-fn end(recorder: &Recorder<'_>, ending: &Ending, strict: bool) -> (SessionEnded, Option<Event>) {
-    if let Ending::Failed(failure) = ending {
-        // `SessionEnded` repeats the message, and its own write is checked.
-        let _ = recorder.error(failure, true);
-    }
-    let ended = recorder.summary(ending, strict);
-    match recorder.record_unshown(Payload::SessionEnded(ended.clone()), None) {
-        Ok(event) => (ended, Some(event)),
-        Err(failure) => (recorder.summary(&failure.into(), strict), None),
-    }
 }

@@ -121,10 +121,7 @@ fn nothing_runs_once_the_journal_cannot_be_written() {
     let model = Model::script([oversized]);
     let agent = job.agent(&model, &["--policy", "edit"]);
     let mut limited = job.program("bash");
-    limited
-        .args(["-c", "trap '' XFSZ; ulimit -f 64; exec \"$@\"", "-"])
-        .arg(agent.get_program())
-        .args(agent.get_args());
+    limited.args(["-c", "ulimit -f 64; exec \"$@\"", "-"]).arg(agent.get_program()).args(agent.get_args());
     assert_eq!(Run::of(&mut limited).ended("error", 1)["code"], "journal");
     assert!(!job.path("ran").exists());
 }
