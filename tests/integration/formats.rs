@@ -14,7 +14,7 @@ pub fn fixture(name: &str) -> PathBuf {
 }
 
 /// With the data folder in place, the bundle in `out` and the keys in `../keys`.
-fn restored() -> Job {
+pub fn restored() -> Job {
     let job = Job::new();
     let copy = "cp -R \"$1/data\" ~/.local/share/counterfoil; cp -R \"$1/bundle\" out; cp -R \"$1/data/keys\" ..";
     let script = format!("mkdir -p ~/.local/share; {copy}; cp \"$1/tsa-root.pem\" .");

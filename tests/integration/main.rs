@@ -4,12 +4,15 @@
 mod approval;
 mod attestation;
 mod budget;
+#[cfg(target_os = "linux")]
+mod campaign;
 mod endings;
 mod evidence;
 mod examples;
 mod fleet;
 mod folding;
 mod formats;
+mod fuzz;
 mod hooks;
 mod init;
 mod install;

@@ -2,10 +2,12 @@ mod company;
 mod job;
 mod pages;
 mod reply;
+mod seeds;
 mod server;
 
 pub use company::{Proxy, TlsFront};
 pub use job::{Job, Run, documented, wait_until};
 pub use pages::Page;
 pub use reply::{Reply, events};
+pub use seeds::{pick, seeds};
 pub use server::{APIS, Model, Request, Response};

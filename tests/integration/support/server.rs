@@ -6,6 +6,7 @@ use std::net::TcpListener;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -53,6 +54,8 @@ pub enum Response {
     Reply(Reply),
     /// Writes everything itself, status line included.
     Raw(Writer),
+    /// These bytes, and then a TCP reset.
+    Reset(Vec<u8>),
 }
 
 impl From<Reply> for Response {
@@ -95,6 +98,7 @@ impl Response {
         match self {
             Self::Reply(reply) => Self::sse(reply.sse(request)).write(request, out),
             Self::Raw(write) => write(out),
+            Self::Reset(bytes) => out.write_all(&bytes),
         }
     }
 }
@@ -125,6 +129,9 @@ impl Model {
                 requests.lock().unwrap().push(request.clone());
                 let response = respond(number, &request).into();
                 stream.set_nodelay(true).unwrap();
+                if let Response::Reset(_) = response {
+                    rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO)).unwrap();
+                }
                 thread::spawn(move || response.write(&request, &mut stream));
             }
         });

@@ -1,0 +1,68 @@
+//! What commands print.
+
+use counterfoil::fold::{Folder, Lines};
+use counterfoil::redact::{Redactor, markers};
+use counterfoil::text;
+
+use super::{fuzz, fuzz_text, samples};
+
+fn logs() -> Vec<Vec<u8>> {
+    samples("tests/logs", "*.log").into_iter().map(|log| log[log.len().saturating_sub(4_000)..].to_vec()).collect()
+}
+
+#[test]
+fn folding_fits_its_room_however_the_output_arrives() {
+    fuzz(&logs(), 4, |output| {
+        let room = 100 + output.len() % 2_000;
+        let [whole, pieces] = [usize::MAX, 1 + output.len() % 61].map(|size| {
+            let (mut lines, mut folder) = (Lines::default(), Folder::new(room));
+            output.chunks(size).for_each(|chunk| lines.push(chunk, &mut |line| folder.push(line)));
+            lines.finish().iter().for_each(|line| folder.push(line));
+            folder.finish()
+        });
+        assert!(whole == pieces && whole.chars().count() <= room, "{whole}\n{pieces}");
+        !whole.is_empty()
+    });
+}
+
+#[test]
+fn redaction_hides_a_known_secret_and_can_be_undone() {
+    const KNOWN: &str = "made-up-key-5f1c09";
+    let random = "aB3dE5gH7jK9mN1pQ2sT4vW6yZ8cF0iLoRuX";
+    let mut texts = samples("tests/formats", "*.key");
+    let lines = [
+        format!("Authorization: Bearer {random}\ntoken = \"ghp_{random}\" # {KNOWN}\n"),
+        format!("{{\"password\": \"{random}\", \"url\": \"postgres://app:{KNOWN}@db.example.com/a\\n\"}}"),
+        format!("export API_KEY='{random}'\nsecret: |\n  {random}\n<password>{random}</password> --token={random}"),
+        "Jo <jo.b@example.com>, +49 30 1234567, DE89 3704 0044 0532 0130 00, 4111-1111-1111-1111, 203.0.113.7".into(),
+    ];
+    texts.extend(lines.map(Vec::from));
+    fuzz_text(&texts, 1, |original| {
+        let (redactor, mut text) = (Redactor::new(b"seed", Vec::new()), original.to_owned());
+        redactor.add_secret(KNOWN);
+        redactor.text(&mut text);
+        assert!(!text.contains(KNOWN) && !redactor.finds_secret(&text), "{text}");
+        assert_eq!(text.matches('\n').count(), original.matches('\n').count());
+        let mut restored = text.clone();
+        for place in markers(&text).collect::<Vec<_>>().into_iter().rev() {
+            // What holds a known key is never given back.
+            let Some(masked) = redactor.resolve(&text[place.clone()]) else { return true };
+            restored.replace_range(place, &masked.value);
+        }
+        assert_eq!(restored, original);
+        text != original
+    });
+}
+
+#[test]
+fn text_for_a_log_holds_no_command() {
+    fuzz_text(&["::error file=a::b\n ::set-output name=a::b\r\u{1b}[31m##[group]x\n##vso[task.complete]"], 1, |raw| {
+        for shown in [text::inert(raw), text::inert_line(raw, 40)] {
+            assert!(!shown.contains(['\u{1b}', '\r']), "{shown:?}");
+        }
+        assert!(!text::inert(raw).lines().any(|line| line.trim_start().starts_with("::")));
+        let json = text::inert_json(serde_json::Value::from(raw).to_string());
+        assert_eq!(serde_json::from_str::<String>(&json).unwrap(), raw);
+        text::inert(raw) != raw
+    });
+}

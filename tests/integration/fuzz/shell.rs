@@ -1,0 +1,54 @@
+//! Command lines, with real bash as the judge.
+
+use counterfoil::policy::{CommandLine, Hit};
+
+use super::fuzz_text;
+use crate::support::Job;
+
+/// None of these programs exists, and `mark` stands for the one that a policy denies.
+const LINES: &[&str] = &[
+    "tool a 'mark b' \"c; mark\" | other -x && tool \\; mark",
+    "tool \"$(other 'a) mark')\" `other mark` # ; mark\nother",
+    "tool <<'END'\n$(mark)\nmark\nEND\nother mark",
+    "tool <<-END | other\n\t\\$(mark) $A\n\tmark\n\tEND\n",
+    "A=mark B='$(mark)' tool \"${A:-mark}\" ${B#mark} $'\\' mark' <<< mark",
+    "if tool mark; then other mark; else { tool; (other mark); }; fi",
+    "for a in mark b; do tool \"$a\"; done; case mark in mark) tool;; *) other mark;; esac",
+    "command tool mark; eval 'tool mark'; time tool mark; ! exec other mark",
+    "[[ mark == m* && -n 'a[$(mark)]' ]] || tool $((1 + 2)) <(other mark) 2>&1",
+    "echo mark \\\n mark; printf %s 'a[$(mark)]'; export A='`mark`'; test -n mark",
+    "tool; mark",
+];
+
+/// Restricted, with no programs and no deep recursion, so that a line can do nothing but call `mark`.
+const HARMLESS: &str = "mark() { echo MARKED >&9; }; exec 9>&1 >/dev/null; FUNCNEST=2; PATH=/none
+ulimit -t 5; enable -n kill suspend; set -r; eval \"$0\"";
+
+#[test]
+fn a_line_that_runs_a_command_is_never_cleared_of_it() {
+    let job = Job::new();
+    fuzz_text(LINES, 1, move |line| {
+        let is_cleared = CommandLine::parse(line).may_run("mark") == Hit::No;
+        if is_cleared && line.len() < 1_000 && !line.contains('\0') {
+            let output = job.program("bash").args(["-c", HARMLESS, line]).output().unwrap();
+            assert!(!String::from_utf8_lossy(&output.stdout).contains("MARKED"));
+        }
+        is_cleared
+    });
+    assert_eq!(Job::new().program("bash").args(["-c", HARMLESS, "tool; mark"]).output().unwrap().stdout, b"MARKED\n");
+}
+
+#[test]
+fn wrappers() {
+    let lines = [
+        "env -i -u A B=1 -- nice -n 5 timeout -k 1 5s xargs -0 -I {} tool {}",
+        "sudo -u root bash -ec 'find . -name \"*.rs\" -exec sh -c \"tool $1\" - {} \\;'",
+        "env -S 'tool a' && nohup stdbuf -oL git -C dir -c a=b push; trap 'tool' EXIT",
+    ];
+    fuzz_text(&lines, 1, |line| {
+        let parsed = CommandLine::parse(line);
+        // A wider pattern catches all that a narrower one does.
+        assert!(parsed.may_run("tool *") != Hit::No || parsed.may_run("tool a") != Hit::Yes);
+        parsed.may_run("tool") == Hit::Yes
+    });
+}
