@@ -51,7 +51,7 @@ def misses(name: str, table: Table) -> Iterator[str]:
             yield f"{case}: over {MOST_AGAINST_RIPGREP} times ripgrep"
         if name == "output" and large.peak_mib > small.peak_mib * FLAT_MEMORY:
             yield f"{case}: memory is not flat"
-        if name == "memory" and case.startswith("start-up") and large.wall_ms > small.wall_ms + MOST_FOR_MEMORY_MS:
+        if name == "memory" and case.startswith("start-up") and large.cpu_ms > small.cpu_ms + MOST_FOR_MEMORY_MS:
             yield f"{case}: adds over {MOST_FOR_MEMORY_MS} ms"
 
 

@@ -67,6 +67,16 @@ impl Workspace {
 
     /// Descends from the root one name at a time, following no symlink.
     pub(super) fn open_folder(&self, relative: &Path, create: bool) -> Result<Dir, Problem> {
+        // One call does the same where the kernel has it. The descent explains any failure.
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::fs::{ResolveFlags, openat2};
+            let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+            let confined = ResolveFlags::NO_SYMLINKS | ResolveFlags::BENEATH;
+            if let Ok(folder) = openat2(&*self.dir, relative, flags, Mode::empty(), confined) {
+                return Ok(Dir::from_std_file(folder.into()));
+            }
+        }
         let mut folder = self.dir.try_clone()?;
         for name in relative {
             if create
