@@ -139,11 +139,11 @@ impl Fleet {
         let (mut whole, mut by_model) = (Totals::default(), BTreeMap::<_, Totals>::new());
         for (row, factors) in run.models {
             let model = format!("{}/{}", row.provider, row.model);
-            merge(&mut whole, &row.totals);
-            merge(&mut tokens.totals, &row.totals);
+            whole.merge(&row.totals);
+            tokens.totals.merge(&row.totals);
             cost.add(&row);
             co2e.add(&model, &row, factors, tokens.totals.total);
-            merge(by_model.entry(model).or_default(), &row.totals);
+            by_model.entry(model).or_default().merge(&row.totals);
         }
         by_model.into_iter().for_each(|(model, totals)| count(&mut tokens.by_model, model, &totals));
         count(&mut tokens.by_repository, run.repository, &whole);
@@ -155,17 +155,5 @@ impl Fleet {
 fn count(breakdown: &mut Breakdown, name: String, run: &Totals) {
     let group = breakdown.entry(name).or_default();
     group.runs += 1;
-    merge(&mut group.totals, run);
-}
-
-fn merge(sum: &mut Totals, more: &Totals) {
-    *sum = Totals {
-        input: sum.input.saturating_add(more.input),
-        output: sum.output.saturating_add(more.output),
-        cached: sum.cached.saturating_add(more.cached),
-        cache_write: sum.cache_write.saturating_add(more.cache_write),
-        total: sum.total.saturating_add(more.total),
-        estimated: sum.estimated.saturating_add(more.estimated),
-        charged: sum.charged.saturating_add(more.charged),
-    };
+    group.totals.merge(run);
 }

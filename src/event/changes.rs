@@ -1,0 +1,46 @@
+//! What a run did to the workspace.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What the run's patch holds. Without a change to hold there is no such event.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FilesChanged {
+    pub count: usize,
+    /// In path order. Only the first ones of a long list, and none in a sensitive session.
+    pub files: Vec<ChangedFile>,
+    /// Of `changes.patch`. Absent if the patch is withheld.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub patch_sha256: Option<String>,
+    /// Why the bundle has no patch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub withheld: Option<Withheld>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ChangedFile {
+    /// Relative to the workspace, and redacted.
+    pub path: String,
+    pub change: ChangeKind,
+    pub binary: bool,
+    /// As git writes it: `100644`, `100755`, or `120000` for a link.
+    pub old_mode: Option<String>,
+    pub new_mode: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ChangeKind {
+    Added,
+    Modified,
+    Deleted,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Withheld {
+    Secret,
+    Classified,
+    /// The session is sensitive, so the patch stays in the data folder.
+    Sensitive,
+}
