@@ -141,7 +141,7 @@ fn key_folder(host: &Host, root: &Path) -> Option<PathBuf> {
 }
 
 fn key_step(forge: Forge, folder: Option<PathBuf>) -> String {
-    let quoted = |folder: PathBuf| format!("'{}'", folder.to_string_lossy().replace('\'', r"'\''"));
+    let quoted = |folder: PathBuf| text::shell_quoted(&folder.to_string_lossy());
     let folder = folder.map_or_else(|| "<a folder outside this checkout>".to_owned(), quoted);
     let store = if forge == Forge::Gitlab { "CI/CD variable, of type File," } else { "secret" };
     format!(

@@ -1,7 +1,7 @@
 //! `counterfoil policy`
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -138,7 +138,7 @@ fn read(path: &Path) -> anyhow::Result<Document> {
     if let Some(document) = config::built_in(&name) {
         return Ok(document);
     }
-    let text = File::open(path).and_then(|file| text::read(file, config::MAX_BYTES as u64));
+    let text = text::read_file(path, config::MAX_BYTES as u64);
     let mut document =
         Document { text: text.with_context(|| format!("cannot read {name}"))?, name, role: Role::Policy };
     if path.ends_with(PROJECT_CONFIG) {

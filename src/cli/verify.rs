@@ -1,6 +1,5 @@
 //! `counterfoil verify`
 
-use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -72,7 +71,7 @@ pub fn trusted_keys(files: &[PathBuf], host: &Host) -> anyhow::Result<Vec<Public
 
 fn authorities(path: PathBuf) -> anyhow::Result<Authorities> {
     let unusable = || format!("cannot use --timestamp-ca {}", path.display());
-    let pem = File::open(&path).and_then(|file| text::read(file, CA_FILE_BYTES)).with_context(unusable)?;
+    let pem = text::read_file(&path, CA_FILE_BYTES).with_context(unusable)?;
     Authorities::from_pem(&pem).context("give the authority's root certificate as PEM").with_context(unusable)
 }
 

@@ -1,6 +1,5 @@
 //! `CLAUDE_ENV_FILE`: the lines with which a `SessionStart` hook sets variables for later commands.
 
-use std::fs::File;
 use std::io;
 use std::path::Path;
 
@@ -23,7 +22,7 @@ impl ExportsFile {
     }
 
     pub fn read(&self) -> io::Result<String> {
-        let lines = File::open(self.path()).and_then(|file| text::read(file, MAX_BYTES));
+        let lines = text::read_file(self.path(), MAX_BYTES);
         lines.map(|lines| text::clean(&lines)).map_err(|error| io::Error::other(format!("CLAUDE_ENV_FILE: {error}")))
     }
 }
@@ -38,5 +37,5 @@ pub fn assignments(lines: &str) -> impl Iterator<Item = (&str, &str)> {
 
 /// With `eval`, a slip in `lines` cannot swallow the command.
 pub(super) fn before(lines: &str, command: String) -> String {
-    if lines.is_empty() { command } else { format!("eval '{}'\n{command}", lines.replace('\'', r"'\''")) }
+    if lines.is_empty() { command } else { format!("eval {}\n{command}", text::shell_quoted(lines)) }
 }

@@ -1,6 +1,5 @@
 //! Turns `COUNTERFOIL_INPUT_*` variables into the main job's arguments.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -127,7 +126,7 @@ fn base_commit(service: Service, host: &Host) -> anyhow::Result<Option<String>> 
                 _ => return Ok(None),
             };
             let path = host.variable("GITHUB_EVENT_PATH").context("GITHUB_EVENT_PATH is not set")?;
-            let event: Value = serde_json::from_str(&text::clean(&text::read(File::open(path)?, EVENT_BYTES)?))?;
+            let event: Value = serde_json::from_str(&text::clean(&text::read_file(path, EVENT_BYTES)?))?;
             Ok(Some(event.pointer(pointer).and_then(Value::as_str).context("the event names no base")?.to_owned()))
         }
         Service::Gitlab => {
