@@ -6,8 +6,6 @@ mod content;
 mod document;
 mod error;
 mod hooks;
-#[cfg(test)]
-mod layer_tests;
 mod limits;
 mod listing;
 mod mcp;

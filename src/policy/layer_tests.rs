@@ -1,10 +1,12 @@
+//! What the layers of settings, taken together, let a run do.
+
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use proptest::test_runner::RngSeed;
 
-use super::*;
+use super::{Policy, Subject};
+use crate::config::*;
 use crate::event::Recipient;
-use crate::policy::{Policy, Subject};
 
 const HEADER: &str = "organisation = { id = 'acme', version = 1 }\n";
 const PATHS: [&str; 5] = ["a", "src/a.rs", "hr/pay.csv", ".env", ".git/config"];

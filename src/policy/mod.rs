@@ -1,6 +1,8 @@
 //! Decides whether a tool call may run. No I/O.
 
 mod command;
+#[cfg(test)]
+mod layer_tests;
 mod paths;
 mod recipients;
 mod shell;

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod approval;
+mod architecture;
 mod attestation;
 mod budget;
 #[cfg(target_os = "linux")]
