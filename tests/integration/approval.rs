@@ -2,14 +2,10 @@
 
 use serde_json::json;
 
-use crate::resume::{done, hand_over, report, resume, sent};
-use crate::support::{Job, Reply, Run};
+use crate::resume::{done, hand_over, resume, sent};
+use crate::support::{Job, Reply, Run, write};
 
 const ASK: &str = "[sandbox]\nworkspace = \"write\"";
-
-fn write(path: &str, content: &str) -> Reply {
-    Reply::call("write", json!({"path": path, "content": content}))
-}
 
 fn approve(job: &Job, args: &[&str]) -> Run {
     job.cli(&[&["approve", "--by", "reviewer", "--yes"], args].concat())
@@ -71,7 +67,7 @@ fn an_approval_travels_with_the_bundle_and_holds_only_as_signed() {
     }
     assert_eq!(job.read("a.txt"), "old\n");
     assert_eq!(resume(&job, &done(), "../one", &[&keys[..], &["--export", "../two"]].concat()).code, 0);
-    let report = report(&job, "../two");
+    let report = job.report("../two");
     assert!(job.read("a.txt") == "new\n" && report["approvals"][1]["by"] == "reviewer");
     assert_eq!(report["exceptions"]["awaiting_approval"], 0);
 }

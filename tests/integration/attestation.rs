@@ -5,7 +5,7 @@ use std::fs;
 use counterfoil::signing::{Envelope, SigningKey, sha256};
 use serde_json::{Value, json};
 
-use crate::evidence::{ATTESTATION, PRIVATE, PUBLIC, fails, relist, report, statement};
+use crate::evidence::{ATTESTATION, PRIVATE, PUBLIC, fails, relist, statement};
 use crate::support::{Job, Model, Reply, Run};
 
 const POLICY: &str = "[permissions]\nrules = []\n";
@@ -32,7 +32,7 @@ fn gate(job: &Job, args: &[&str]) -> (i32, Value) {
 #[test]
 fn the_statement_binds_the_run_and_its_files() {
     let (job, commit) = attested();
-    let (statement, report) = (statement(&job), report(&job));
+    let (statement, report) = (statement(&job), job.report("out"));
     let journal = format!("journal/{}.jsonl", report["session"].as_str().unwrap());
     let subjects = [("out/evidence", "report.json"), ("out/evidence", &journal), ("out", "changes.patch")].map(
         |(dir, name)| json!({"name": name, "digest": {"sha256": sha256(job.read(&format!("{dir}/{name}")).as_bytes())}}),

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Job, Model, Reply, Response, Run};
+use crate::support::{Job, Model, Reply, Response, Run, read};
 
 const SALARY: &str = "lovelace,95000";
 const OLD_SALARY: &str = "babbage,81000";
@@ -26,10 +26,6 @@ fn provider(id: &str, model: &Model, jurisdiction: &str) -> String {
 
 fn with_local(local: &Model) -> String {
     format!("{}{RULES}[routing]\nlocal = \"desk\"\n", provider("desk", local, "local"))
-}
-
-fn read(path: &str) -> Reply {
-    Reply::call("read", json!({"path": path}))
 }
 
 fn leaks(text: &str) -> bool {

@@ -28,7 +28,7 @@ fn an_identical_result_is_sent_once_and_the_old_copy_stays() {
     let requests = model.requests();
     assert!(requests[3].last_message().starts_with("[Identical to") && extends(&requests[2], &requests[3]));
     assert_eq!((actions(&run), run.results()[2].len()), (vec![json!("deduplicated")], 4_000));
-    let report: Value = serde_json::from_str(&job.read("../out/evidence/report.json")).unwrap();
+    let report: Value = job.report("../out");
     assert!((900..1_000).contains(&report["tokens"]["saved_estimate"].as_u64().unwrap()));
 }
 

@@ -6,9 +6,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::support::{Job, Model, Reply, Run, wait_until};
-
-const DATA: &str = "../home/.local/share/counterfoil";
+use crate::support::{DATA, Job, Model, Reply, Run, wait_until};
 
 fn ok(run: Run) -> String {
     assert_eq!(run.code, 0, "{run:?}");

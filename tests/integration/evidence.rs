@@ -42,10 +42,6 @@ fn listed(job: &Job) -> Vec<String> {
     job.read("out/evidence/SHA256SUMS").lines().map(|line| line[66..].to_owned()).collect()
 }
 
-pub fn report(job: &Job) -> Value {
-    serde_json::from_str(&job.read("out/evidence/report.json")).unwrap()
-}
-
 pub fn statement(job: &Job) -> Value {
     let envelope: Envelope = serde_json::from_str(&job.read(ATTESTATION)).unwrap();
     serde_json::from_slice(&envelope.statement().unwrap()).unwrap()
@@ -73,7 +69,7 @@ pub fn relist(job: &Job, extra: &str) {
 #[test]
 fn a_bundle_reports_the_run_and_verifies_with_either_form_of_the_key() {
     let job = sealed();
-    let report = report(&job);
+    let report = job.report("out");
     assert_eq!(["input", "output", "cached", "total"].map(|name| &report["tokens"][name]), [2400, 60, 1300, 2460]);
     assert_eq!(report["co2e"], json!({"wh": null, "gco2e": null, "covered_tokens": 0, "factors": {}}));
     assert_eq!(report["run"]["signer"]["kind"], "provided");
@@ -150,7 +146,7 @@ fn only_the_given_key_or_this_machines_is_trusted() {
 #[test]
 fn a_resigned_report_must_follow_from_the_journal() {
     let job = sealed();
-    let mut report = report(&job);
+    let mut report = job.report("out");
     report["tokens"]["added_later"] = json!(1);
     resign(job.write("out/evidence/report.json", report.to_string()), "");
     assert_eq!(verify(&job).code, 0);
@@ -167,14 +163,14 @@ fn a_resigned_report_must_follow_from_the_journal() {
 #[test]
 fn a_journal_cut_at_a_line_misses_the_signed_head() {
     let job = sealed();
-    let path = format!("out/evidence/journal/{}.jsonl", report(&job)["session"].as_str().unwrap());
+    let path = format!("out/evidence/journal/{}.jsonl", job.report("out")["session"].as_str().unwrap());
     resign(job.write(&path, job.read(&path).split_inclusive('\n').take(3).collect::<String>()), "");
     fails(&job, "the signature says");
 }
 
 #[test]
 fn a_reordered_overlong_or_swapped_journal_fails_even_if_it_is_listed() {
-    let journal = |job: &Job| format!("out/evidence/journal/{}.jsonl", report(job)["session"].as_str().unwrap());
+    let journal = |job: &Job| format!("out/evidence/journal/{}.jsonl", job.report("out")["session"].as_str().unwrap());
     let (job, other) = (sealed(), sealed());
     let (path, text) = (journal(&job), job.read(&journal(&job)));
     let mut lines: Vec<_> = text.split_inclusive('\n').collect();
@@ -288,7 +284,7 @@ fn standard_tools_accept_the_bundle() {
     let script = crate::support::documented("docs/verifying.md", "minisign -Vm");
     let check = || Run::of(job.program("bash").args(["-c", &script]));
     let run = check();
-    assert!(run.code == 0 && run.stdout.contains(report(&job)["head"].as_str().unwrap()), "{run:?}");
+    assert!(run.code == 0 && run.stdout.contains(job.report("out")["head"].as_str().unwrap()), "{run:?}");
     job.write("out/evidence/tokens.csv", "");
     assert_ne!(check().code, 0);
 }

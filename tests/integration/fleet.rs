@@ -37,7 +37,7 @@ fn copies_count_once_and_each_resume_counts() {
     let job = Job::new();
     spend(&job, 700, &["--export", "../all/a", "--details"]);
     spend(&job, 800, &["--resume", "last", "--export", "../all/deep/b"]);
-    let first: Value = serde_json::from_str(&job.read("../all/a/evidence/report.json")).unwrap();
+    let first: Value = job.report("../all/a");
     spend(&job, 900, &["--resume", "../all/a", "--export", "../all/c"]);
     job.sh("cp -R ../all/a ../all/copy && ln -s . ../all/loop");
     for (out, args) in [("../all/one", &["--from", "../all"][..]), ("../two", &["--from", "../all"]), ("../own", &[])] {
@@ -136,7 +136,7 @@ fn repositories_are_told_apart_and_co2e_needs_every_factor() {
 fn a_period_includes_both_its_days() {
     let job = Job::new();
     spend(&job, 700, &["--export", "../all/a"]);
-    let own: Value = serde_json::from_str(&job.read("../all/a/evidence/report.json")).unwrap();
+    let own: Value = job.report("../all/a");
     let day: NaiveDate = own["started"].as_str().unwrap()[..10].parse().unwrap();
     let [before, day, after] = [day - Days::new(1), day, day + Days::new(1)].map(|day| day.to_string());
     let within = export(&job, "../within", &["--from", "../all", "--since", &day, "--until", &day], 0);
@@ -278,7 +278,7 @@ fn an_approval_does_not_hide_the_next_call_that_waits() {
     job.play(write("a"), &[]).ended("approval_required", 3);
     assert_eq!(job.cli(&["approve", "last", "--by", "reviewer", "--yes"]).code, 0);
     assert_eq!(job.play(write("b"), &["--resume", "last", "--export", "../all/a"]).code, 3);
-    let session: Value = serde_json::from_str(&job.read("../all/a/evidence/report.json")).unwrap();
+    let session: Value = job.report("../all/a");
     assert_eq!(session["exceptions"]["awaiting_approval"], 1);
     assert_eq!(export(&job, "../out", &["--from", "../all"], 0)["exceptions"]["awaiting_approval"], 2);
 }

@@ -40,7 +40,7 @@ fn a_bundle_verifies_whole_and_enters_a_fleet_report() {
     });
     assert_eq!(verified["summary"], expected);
     assert_eq!(job.cli(&["export", "--from", "out", "--out", "fleet"]).code, 0);
-    let fleet: Value = serde_json::from_str(&job.read("fleet/evidence/report.json")).unwrap();
+    let fleet: Value = job.report("fleet");
     assert_eq!(fleet["tokens"]["by_repository"]["example/shop"]["total"], 4284);
 }
 

@@ -5,11 +5,8 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::support::{Job, Model, Reply, Request, Run};
+use crate::support::{CONFIG, EDIT, HOOKS, Job, Model, Reply, Request, Run, rule};
 
-const HOOKS: &str = "../home/.config/counterfoil/hooks.json";
-const CONFIG: &str = "../home/.config/counterfoil/config.toml";
-const EDIT: [&str; 2] = ["--policy", "edit"];
 const LOG: &str = "cat >> ../log";
 const KEY: &str = "model-key-0123456789abcdef";
 
@@ -55,10 +52,6 @@ fn write(path: &str) -> Reply {
 
 fn delegate() -> Reply {
     Reply::call("agent", json!({"name": "general-purpose", "prompt": "Look around."}))
-}
-
-fn rule(decision: &str, tool: &str) -> String {
-    format!("[[permissions.rules]]\ntool = '{tool}'\ndecision = '{decision}'\n")
 }
 
 #[test]

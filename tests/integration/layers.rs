@@ -6,9 +6,8 @@ use std::os::unix::fs::symlink;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::support::{Job, Model, Reply, Run};
+use crate::support::{Job, Model, PROJECT, Reply, Run};
 
-const PROJECT: &str = ".counterfoil/config.toml";
 const HEADER: &str = "[organisation]\nid = 'acme'\nversion = 7\n";
 const SIGNED: [(&str, &str); 2] =
     [("COUNTERFOIL_ORG_POLICY", "../org.toml"), ("COUNTERFOIL_ORG_POLICY_KEY", "../keys/counterfoil.pub")];

@@ -5,9 +5,8 @@ use std::path::Path;
 use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::support::{Job, Model, Page, Reply, Run};
+use crate::support::{CONFIG, Job, Model, Page, Reply, Run};
 
-const CONFIG: &str = "../home/.config/counterfoil/config.toml";
 /// All that differs between a command on the page and the one that runs: a pattern, and what replaces it.
 const STAND_INS: [(&str, &str); 4] = [
     (r"(--base-url|--timestamp-url) \S+", "$1 $$MODEL_URL"),

@@ -5,9 +5,8 @@ use std::process::{Child, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::support::{Job, Model, Reply, Response, Run};
+use crate::support::{CONFIG, Job, Model, Reply, Response, Run, rule};
 
-const CONFIG: &str = "../home/.config/counterfoil/config.toml";
 const SERVER: &str = r#"#!/usr/bin/env bash
 log=${0%/*}/server.log
 echo started >>"$log"
@@ -30,10 +29,6 @@ while read -r line; do
   esac
 done
 "#;
-
-fn rule(decision: &str, tool: &str) -> String {
-    format!("[[permissions.rules]]\ntool = '{tool}'\ndecision = '{decision}'\n")
-}
 
 /// A job with the server `tiny`, with `extra` lines after its table.
 fn tiny(jurisdiction: &str, extra: &str) -> Job {

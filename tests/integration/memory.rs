@@ -11,9 +11,7 @@ use counterfoil::memory::Store;
 use counterfoil::workspace::Workspace;
 use serde_json::Value;
 
-use crate::support::{Job, Reply, Run};
-
-const DATA: &str = "../home/.local/share/counterfoil";
+use crate::support::{DATA, Job, Reply, Run};
 
 fn memory(job: &Job, args: &[&str]) -> Run {
     job.cli(&[&["memory"], args].concat())

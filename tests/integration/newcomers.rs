@@ -2,10 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Job, Model, Reply, Run};
-
-const PROJECT: &str = ".counterfoil/config.toml";
-const HOOKS: &str = "../home/.config/counterfoil/hooks.json";
+use crate::support::{HOOKS, Job, Model, PROJECT, Reply, Run};
 
 fn denying(job: &Job, tool: &str, pattern: &str, argument: &str) -> Run {
     job.write("p.toml", format!("[[permissions.rules]]\ntool = '{tool}'\nmatch = '{pattern}'\ndecision = 'deny'\n"));

@@ -2,16 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Job, Model, Reply, Run};
+use crate::support::{Job, Model, Reply, Run, read};
 
 const POLICY: &str = "../policy.toml";
 
 fn rule(decision: &str, tool: &str, pattern: &str) -> String {
     format!("[[permissions.rules]]\ntool = '{tool}'\nmatch = '{pattern}'\ndecision = '{decision}'\n")
-}
-
-fn read(path: &str) -> Reply {
-    Reply::call("read", json!({"path": path}))
 }
 
 fn write(path: &str) -> Reply {

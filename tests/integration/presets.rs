@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::{Job, Model, Reply, Response, Run};
+use crate::support::{CONFIG, Job, Model, Reply, Response, Run};
 
 const KEY: &str = "made-up-key-5f1c9e";
-const CONFIG: &str = "../home/.config/counterfoil/config.toml";
 
 #[test]
 fn each_preset_sends_its_key_and_cap_on_its_wire() {

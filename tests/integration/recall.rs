@@ -38,7 +38,7 @@ fn an_allowed_write_is_redacted_journalled_indexed_and_read_in_the_next_run() {
         job.play([write("user", "8123, says ada@example.org")], &["--policy", "../allow.toml", "--export", "../out"]);
     run.ended("completed", 0);
     assert_eq!(run.payloads("MemoryWritten"), [json!({"scope": "user", "id": "ports"})]);
-    let report: Value = serde_json::from_str(&job.read("../out/evidence/report.json")).unwrap();
+    let report: Value = job.report("../out");
     assert!(report["memory"]["writes"] == 1 && job.read("../out/evidence/memory.csv").contains("write,user,ports"));
     assert!(job.files_holding("ada@example.org").is_empty());
     assert!(!job.files_holding("Which ports").iter().any(|path| path.to_string_lossy().contains("evidence")));

@@ -2,21 +2,13 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Job, Model, Reply, Run};
+use crate::support::{Job, Model, Reply, Run, read, write};
 
 const EDIT: [&str; 5] = ["--policy", "edit", "--export", "../out", "--details"];
 const ADDRESS: &str = "ann.lee@example.com";
 
 fn token() -> String {
     ["ghp", "aB3dE5gH7jK9mN1pQ2sT4vW6yZ8cF0iLoRuX"].join("_")
-}
-
-fn read(path: &str) -> Reply {
-    Reply::call("read", json!({"path": path}))
-}
-
-fn write(path: &str, content: &str) -> Reply {
-    Reply::call("write", json!({"path": path, "content": content}))
 }
 
 fn marker(text: &str, kind: &str) -> String {
@@ -48,7 +40,7 @@ fn a_command_that_prints_its_environment_leaks_no_key() {
         assert!(seen.iter().all(|text| !text.contains(piece)) && job.files_holding(piece).is_empty(), "{piece}");
     }
     assert_eq!(run.events_of("ToolResult")[0]["redactions"], json!({"secret": 4}));
-    let report: Value = serde_json::from_str(&job.read("../out/evidence/report.json")).unwrap();
+    let report: Value = job.report("../out");
     assert_eq!(report["redactions"], json!({"secret": 4}));
 }
 
@@ -219,6 +211,6 @@ fn what_was_masked_in_folded_output_is_counted_once() {
     job.write("log", format!("{}{ADDRESS}\n{}", "ok\n".repeat(20_000), format!("sent {}\n", token()).repeat(900)));
     let run = job.play([Reply::bash("cat log")], &EDIT);
     assert!(run.results()[0].contains("[folded"));
-    let report: Value = serde_json::from_str(&job.read("../out/evidence/report.json")).unwrap();
+    let report: Value = job.report("../out");
     assert_eq!(report["redactions"], json!({"email": 1, "token": 900}));
 }

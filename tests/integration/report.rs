@@ -16,7 +16,7 @@ fn the_report_names_the_job_as_text_and_charts_the_spend() {
     ];
     let args = ["--budget", "20000", "--check", "true", "--export", "../out"];
     Run::of(job.agent(&model, &args).envs(variables)).ended("completed", 0);
-    let report: Value = serde_json::from_str(&job.read("../out/evidence/report.json")).unwrap();
+    let report: Value = job.report("../out");
     assert_eq!(report["run"]["identity"], json!({"actor_id": "7", "repository": "<script>shop"}));
     assert_eq!(
         json!([report["tokens"]["charged_so_far"], report["checks"]]),
@@ -47,7 +47,7 @@ fn stopped() -> Job {
 #[test]
 fn the_report_fits_its_published_schema() {
     let schema = serde_json::from_str(include_str!("../../schemas/report.schema.json")).unwrap();
-    let mut report: Value = serde_json::from_str(&stopped().read("../out/evidence/report.json")).unwrap();
+    let mut report: Value = stopped().report("../out");
     jsonschema::validate(&schema, &report).unwrap();
     assert_eq!(report["co2e"]["covered_tokens"], 2230);
     report["tokens"].as_object_mut().unwrap().remove("total");

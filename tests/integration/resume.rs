@@ -1,6 +1,6 @@
 //! Continuing a session, here or from its bundle.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::{Job, Model, Reply, Run, wait_until};
 
@@ -16,10 +16,6 @@ pub fn done() -> Model {
 
 pub fn sent(model: &Model) -> String {
     model.requests()[0].body["messages"].to_string()
-}
-
-pub fn report(job: &Job, bundle: &str) -> Value {
-    serde_json::from_str(&job.read(&format!("{bundle}/evidence/report.json"))).unwrap()
 }
 
 /// Makes `../one`, and returns a second machine with a clone, the bundle and the signer's key as `../key`.
@@ -51,7 +47,7 @@ fn the_history_and_the_spend_go_on_and_refusals_do_not() {
     assert!(["Do the task.", "first answer", "Now more."].iter().all(|text| sent(&model).contains(text)));
     assert_eq!(second.events()[0]["seq"], first.events().len());
     assert!(job.cli(&["verify", "../two"]).stdout.contains("ended as: completed"));
-    assert_eq!(report(&job, "../two")["tokens"]["total"], 3210);
+    assert_eq!(job.report("../two")["tokens"]["total"], 3210);
 
     let model = done();
     let id = first.events()[0]["session"].as_str().unwrap().to_owned();
@@ -70,7 +66,7 @@ fn each_run_is_priced_by_its_own_provider() {
     };
     assert_eq!(Run::of(&mut job.configure(&model, &prices("1000.0")).configured(&[])).says("completed").code, 0);
     Run::of(&mut job.configure(&model, &prices("2000.0")).configured(&["--resume", "last", "--export", "../two"]));
-    assert!((report(&job, "../two")["tokens"]["cost"].as_f64().unwrap() - 0.33).abs() < 1e-9);
+    assert!((job.report("../two")["tokens"]["cost"].as_f64().unwrap() - 0.33).abs() < 1e-9);
 }
 
 #[test]
@@ -139,7 +135,7 @@ fn a_bundle_goes_on_elsewhere_and_its_patch_is_cumulative() {
         let patch = job.read(&format!("{out}/changes.patch"));
         assert!(["+new", "-old", "b.bin", "c.txt"].iter().all(|text| patch.contains(text)), "{patch}");
         assert_eq!(job.cli(&["verify", out]).code, 0);
-        runs.push(report(&job, out)["run"]["run"].as_str().unwrap().to_owned());
+        runs.push(job.report(out)["run"]["run"].as_str().unwrap().to_owned());
         job.sh("rm c.txt");
     }
     assert!(runs[0] != runs[1] && !job.path("../ran").exists());

@@ -18,7 +18,7 @@ fn run(job: &Job) -> Run {
 
 fn report(job: &Job) -> Value {
     assert_eq!(job.cli(&["verify", "../out"]).code, 0);
-    serde_json::from_str(&job.read("../out/evidence/report.json")).unwrap()
+    job.report("../out")
 }
 
 #[test]

@@ -11,10 +11,8 @@ use std::process::{Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
 
-use crate::support::{Job, Model, Reply, Run, wait_until};
+use crate::support::{CONFIG, EDIT, Job, Model, Reply, Run, wait_until};
 
-pub const CONFIG: &str = "../home/.config/counterfoil/config.toml";
-pub const EDIT: [&str; 2] = ["--policy", "edit"];
 /// Leaves a background job and a daemon, whose ids are in `pids` once that file exists.
 const LINGER: &str = "sleep 300 & echo $! > new; (setsid bash -c 'echo $$ >> new; mv new pids; exec sleep 300' &)
     until [ -e pids ]; do sleep 0.01; done";
@@ -213,7 +211,7 @@ fn without_landlock_the_run_stops_unless_the_sandbox_is_off_which_the_report_sho
     job.write(CONFIG, "[sandbox]\nenabled = false");
     without_landlock(job.agent(&model, &["--policy", "edit", "--export", "../out"])).ended("completed", 0);
     assert_eq!(job.read("../outside"), "made\n");
-    let report: Value = serde_json::from_str(&job.read("../out/evidence/report.json")).unwrap();
+    let report: Value = job.report("../out");
     assert_eq!(report["exceptions"]["sandbox_off"], true, "{report}");
     assert!(job.read("../out/evidence/report.html").contains("The sandbox was off"));
 }

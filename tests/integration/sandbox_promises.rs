@@ -9,8 +9,8 @@ use std::process::{Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use crate::sandbox::{CONFIG, EDIT, without_namespaces};
-use crate::support::{Job, Model, Reply, Run, wait_until};
+use crate::sandbox::without_namespaces;
+use crate::support::{CONFIG, EDIT, Job, Model, Reply, Run, wait_until};
 
 /// Plain words, so that no redaction can pass a test for the sandbox.
 const PRIVATE: &str = "plum orchard";

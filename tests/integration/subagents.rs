@@ -55,7 +55,7 @@ fn a_subagent_has_its_own_context_and_tools_and_only_its_answer_comes_back_also_
     let (inside, id) =
         (place("SubagentStarted") + 1..place("SubagentCompleted"), &run.payloads("ToolCall")[0]["call_id"]);
     assert!(events.iter().enumerate().all(|(at, event)| (event["parent_call_id"] == *id) == inside.contains(&at)));
-    let report: Value = serde_json::from_str(&job.read("../out/evidence/report.json")).unwrap();
+    let report: Value = job.report("../out");
     assert!(report["subagents"][0]["output"] == 20 && job.cli(&["verify", "../out"]).code == 0);
 }
 

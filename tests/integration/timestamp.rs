@@ -5,7 +5,7 @@ use std::fs;
 use counterfoil::signing::timestamp::{Authorities, Timestamp};
 use serde_json::{Value, json};
 
-use crate::evidence::{ATTESTATION, report};
+use crate::evidence::ATTESTATION;
 use crate::support::{Job, Model, Reply, Response, Run, documented};
 
 const RSA: &str = "-newkey rsa:2048";
@@ -53,7 +53,7 @@ fn openssl_accepts_the_timestamp_by_the_documented_command_and_so_does_verify() 
         let job = Job::new();
         let tsa = authority(&job, key, settings);
         stamped(&job, &tsa).ended("completed", 0);
-        assert_eq!(report(&job)["run"]["timestamp_authority"], format!("http://127.0.0.1:{}", tsa.port));
+        assert_eq!(job.report("out")["run"]["timestamp_authority"], format!("http://127.0.0.1:{}", tsa.port));
         let command = documented("docs/verifying.md", "openssl ts -verify");
         assert!(job.sh(&command).contains("Verification: OK"));
         let (code, time) = verify(&job, &["--timestamp-ca", "tsa-root.pem"]);
@@ -86,7 +86,7 @@ fn a_run_without_the_timestamp_that_it_asked_for_fails_and_keeps_its_bundle() {
         let (job, body) = (Job::new(), body.to_vec());
         let run = stamped(&job, &Model::with(move |_, _| Response::chunked(status, &body, 4096)));
         assert_eq!(run.says(cause).says("check --timestamp-url").ended("error", 1)["code"], "export");
-        let outcome = report(&job)["outcome"].take();
+        let outcome = job.report("out")["outcome"].take();
         assert_eq!(
             json!([outcome["reason"], outcome["exit_code"], job.read("out/answer.md")]),
             json!(["error", 1, "Done."])
@@ -125,10 +125,10 @@ fn a_failed_timestamp_hides_no_limit_and_its_run_counts_once() {
     let (job, down) = (Job::new(), Model::with(|_, _| Response::status(503, &[], "busy")));
     let model = Model::script([Reply::bash("true").usage(700, 10, 0)]);
     job.run(&model, &["--max-iterations", "1", "--export", "out", "--timestamp-url", &down.url()]).ended("error", 1);
-    assert_eq!(report(&job)["exceptions"]["limit"], "max_iterations");
+    assert_eq!(job.report("out")["exceptions"]["limit"], "max_iterations");
     let model = Model::script([Reply::done().usage(800, 10, 0)]);
     assert_eq!(job.run(&model, &["--resume", "last"]).code, 0);
     assert_eq!(job.cli(&["export", "--out", "../fleet"]).code, 0);
-    let fleet: Value = serde_json::from_str(&job.read("../fleet/evidence/report.json")).unwrap();
+    let fleet: Value = job.report("../fleet");
     assert_eq!([&fleet["runs"]["total"], &fleet["tokens"]["total"], &fleet["exceptions"]["limit"]], [2, 1520, 1]);
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use serde_json::json;
 
-use crate::support::{Job, Model, Reply};
+use crate::support::{Job, Model, Reply, read, write};
 
 /// The results of `calls` in a run that may edit and that nothing stops.
 #[track_caller]
@@ -13,14 +13,6 @@ fn results<const N: usize>(job: &Job, calls: [Reply; N]) -> [String; N] {
     let run = job.play(calls, &["--policy", "edit", "--export", "out"]);
     run.ended("completed", 0);
     run.results().try_into().unwrap()
-}
-
-fn read(path: &str) -> Reply {
-    Reply::call("read", json!({"path": path}))
-}
-
-fn write(path: &str, content: &str) -> Reply {
-    Reply::call("write", json!({"path": path, "content": content}))
 }
 
 fn edit(path: &str, old: &str, new: &str) -> Reply {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Model, Reply};
+use super::{CONFIG, Model, Reply};
 
 pub struct Job {
     /// Holds `workspace`, `home` and `tmp`; from the workspace it is `..`.
@@ -41,6 +41,11 @@ impl Job {
 
     pub fn read(&self, from_workspace: &str) -> String {
         fs::read_to_string(self.path(from_workspace)).unwrap()
+    }
+
+    /// The `report.json` of a bundle.
+    pub fn report(&self, bundle: &str) -> Value {
+        serde_json::from_str(&self.read(&format!("{bundle}/evidence/report.json"))).unwrap()
     }
 
     /// Any program, in the workspace and with the job's environment.
@@ -92,7 +97,7 @@ impl Job {
     pub fn configure(&self, model: &Model, extra: &str) -> &Self {
         let provider = format!("id = \"main\"\nbase_url = \"{}\"\nmodel = \"scripted\"", model.url());
         let config = format!("default_provider = \"main\"\n[[providers]]\n{provider}\n{extra}\n");
-        self.write("../home/.config/counterfoil/config.toml", config)
+        self.write(CONFIG, config)
     }
 
     /// A run with JSON output against the provider that the configuration or `args` choose.

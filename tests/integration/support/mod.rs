@@ -1,4 +1,5 @@
 mod company;
+mod fixtures;
 mod job;
 mod pages;
 mod reply;
@@ -6,6 +7,7 @@ mod seeds;
 mod server;
 
 pub use company::{Proxy, TlsFront};
+pub use fixtures::{CONFIG, DATA, EDIT, HOOKS, PROJECT, read, rule, write};
 pub use job::{Job, Run, documented, wait_until};
 pub use pages::Page;
 pub use reply::{Reply, events};
