@@ -115,7 +115,7 @@ impl Grants {
             || self.write.iter().any(|root| path.starts_with(root))
     }
 
-    /// Whether a command may change the file at a resolved path. Does not allocate.
+    /// Whether a command may change the file at a resolved path.
     #[cfg(any(target_os = "linux", test))]
     pub fn may_change(&self, path: &Path) -> bool {
         let in_workspace = path.starts_with(&self.workspace);

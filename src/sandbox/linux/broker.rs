@@ -1,4 +1,4 @@
-//! Decides, in the keeper, the calls that neither Landlock nor a filter can judge. Nothing here allocates.
+//! Decides, in the keeper, the calls that neither Landlock nor a filter can judge.
 //!
 //! Landlock does not govern a file's mode, owner or times. Refusing those calls would break `touch`, `tar` and linkers,
 //! so the keeper opens the file, checks where it lies, and makes the change itself, through that same descriptor and
@@ -15,8 +15,7 @@ use rustix::fs::{AtFlags, CWD, Mode, RenameFlags};
 use rustix::io::Errno;
 
 use super::caller::{Caller, PATH_MAX};
-use super::procfs::{self, ShortPath};
-use super::{Jail, checked};
+use super::{Jail, procfs};
 
 #[rustfmt::skip]
 pub const METADATA_CALLS: &[c_long] = &[
@@ -90,13 +89,7 @@ fn check_target(target: i32) -> io::Result<()> {
         -1 => return Err(Errno::PERM.into()),
         1.. => Some(target),
         // A group lies within one session, so any member stands for all.
-        _ => {
-            let mut member = None;
-            procfs::for_each_process(|pid| {
-                member = member.or_else(|| procfs::family(pid).filter(|family| -family.group == target).map(|_| pid));
-            })?;
-            member
-        }
+        _ => procfs::processes().find(|&pid| procfs::family(pid).is_some_and(|family| -family.group == target)),
     };
     let keeper = rustix::process::getpid().as_raw_pid();
     let family = member.and_then(procfs::family).ok_or(Errno::SRCH)?;
@@ -153,13 +146,10 @@ fn change_metadata(listener: &OwnedFd, request: &seccomp_notif, jail: &Jail) -> 
     }
     let handle = handle(&file);
     match change {
-        Change::Mode(mode) => rustix::fs::chmod(handle.as_c_str(), Mode::from_bits_truncate(mode as u32))?,
-        Change::Owner(user, group) => {
-            // SAFETY: the path is a valid C string.
-            checked(unsafe { libc::chown(handle.as_c_str().as_ptr(), user as u32, group as u32) })?;
-        }
+        Change::Mode(mode) => rustix::fs::chmod(handle, Mode::from_bits_truncate(mode as u32))?,
+        Change::Owner(user, group) => std::os::unix::fs::chown(handle, Some(user as u32), Some(group as u32))?,
         Change::Times { address } => {
-            rustix::fs::utimensat(CWD, handle.as_c_str(), &caller.times(address)?, AtFlags::empty())?;
+            rustix::fs::utimensat(CWD, handle, &caller.times(address)?, AtFlags::empty())?;
         }
     }
     Ok(())
@@ -198,7 +188,7 @@ fn link(listener: &OwnedFd, request: &seccomp_notif, jail: &Jail) -> io::Result<
     let (folder, name) = caller.open_parent(to.0, caller.path(to.1, &mut buffer)?)?;
     check_writable(&file, jail)?;
     check_writable(&folder, jail)?;
-    Ok(rustix::fs::linkat(CWD, handle(&file).as_c_str(), folder, name, AtFlags::SYMLINK_FOLLOW)?)
+    Ok(rustix::fs::linkat(CWD, handle(&file), folder, name, AtFlags::SYMLINK_FOLLOW)?)
 }
 
 fn unlink(listener: &OwnedFd, request: &seccomp_notif, jail: &Jail) -> io::Result<()> {
@@ -229,13 +219,13 @@ fn check_movable(folder: &OwnedFd, name: &CStr, jail: &Jail) -> io::Result<()> {
 }
 
 /// A path that leads to this very file, even if it is a link.
-fn handle(file: &OwnedFd) -> ShortPath {
-    ShortPath::new(format_args!("/proc/self/fd/{}", file.as_raw_fd()))
+fn handle(file: &OwnedFd) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
 fn check_writable(file: &OwnedFd, jail: &Jail) -> io::Result<()> {
     let mut location = [0; PATH_MAX];
-    let length = rustix::fs::readlinkat_raw(CWD, handle(file).as_c_str(), &mut location)?;
+    let length = rustix::fs::readlinkat_raw(CWD, handle(file), &mut location)?;
     let granted = jail.may_change(Path::new(OsStr::from_bytes(&location[..length])));
     if granted && !jail.locks.holds(&rustix::fs::fstat(file)?) { Ok(()) } else { Err(Errno::PERM.into()) }
 }

@@ -1,4 +1,4 @@
-//! Reads a waiting system call's arguments as the calling process sees them. Nothing here allocates.
+//! Reads a waiting system call's arguments as the calling process sees them.
 
 use std::ffi::CStr;
 use std::io;
@@ -7,7 +7,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use rustix::fs::{Mode, OFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 
-use super::{checked, procfs};
+use super::checked;
 
 pub const PATH_MAX: usize = libc::PATH_MAX as usize;
 
@@ -19,7 +19,8 @@ pub struct Caller {
 
 impl Caller {
     pub fn new(listener: &OwnedFd, request: &libc::seccomp_notif) -> io::Result<Caller> {
-        let process = procfs::open(format_args!("/proc/{}", request.pid), OFlags::PATH)?;
+        let process =
+            rustix::fs::open(format!("/proc/{}", request.pid), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         // SAFETY: the ioctl reads one u64. Success shows that the id we used still names the caller.
         checked(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &request.id) })?;
         let memory = rustix::fs::openat(&process, c"mem", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
@@ -69,15 +70,11 @@ impl Caller {
         if number == libc::AT_FDCWD {
             return find(&self.process, b"cwd", true);
         }
-        let name = procfs::ShortPath::new(format_args!("fd/{number}"));
-        find(&self.process, name.as_c_str().to_bytes(), true).map_err(|_| Errno::BADF.into())
+        find(&self.process, format!("fd/{number}").as_bytes(), true).map_err(|_| Errno::BADF.into())
     }
 }
 
 fn find(start: &OwnedFd, path: &[u8], follow: bool) -> io::Result<OwnedFd> {
-    let mut buffer = [0; PATH_MAX];
-    buffer.get_mut(..path.len()).ok_or(Errno::NAMETOOLONG)?.copy_from_slice(path);
-    let path = CStr::from_bytes_until_nul(&buffer).map_err(|_| Errno::NAMETOOLONG)?;
     let mut flags = OFlags::PATH | OFlags::CLOEXEC;
     flags.set(OFlags::NOFOLLOW, !follow);
     Ok(rustix::fs::openat(start, path, flags, Mode::empty())?)

@@ -30,16 +30,11 @@ unsafe fn close_range(first: RawFd, last: RawFd, flags: libc::c_uint) -> io::Res
         return Ok(());
     }
     // Older container runtimes refuse that call.
-    procfs::for_each_descriptor(|descriptor| {
-        if (first..=last).contains(&descriptor) {
-            // SAFETY: as above.
-            unsafe {
-                if flags == 0 {
-                    libc::close(descriptor)
-                } else {
-                    libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC)
-                }
-            };
-        }
-    })
+    for descriptor in procfs::descriptors()?.into_iter().filter(|descriptor| (first..=last).contains(descriptor)) {
+        // SAFETY: as above.
+        unsafe {
+            if flags == 0 { libc::close(descriptor) } else { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) }
+        };
+    }
+    Ok(())
 }

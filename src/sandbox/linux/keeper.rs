@@ -212,7 +212,7 @@ impl Keeper {
     /// neither signal can reach a stranger. The group's signal is what catches a process that keeps forking.
     fn kill_descendants(&mut self) -> bool {
         while self.reap() {
-            let _ = procfs::for_each_process(|pid| {
+            for pid in procfs::processes() {
                 let family = procfs::family(pid).filter(|family| family.parent == self.pid.as_raw_pid());
                 if let (Some(family), Some(child)) = (family, Pid::from_raw(pid)) {
                     if let Some(group) = Pid::from_raw(family.group).filter(|group| !group.is_init()) {
@@ -220,7 +220,7 @@ impl Keeper {
                     }
                     let _ = process::kill_process(child, Signal::KILL);
                 }
-            });
+            }
             if poll(&mut [PollFd::new(&self.deaths, PollFlags::IN)], Some(&DEATH_PATIENCE)) == Ok(0) {
                 return false;
             }

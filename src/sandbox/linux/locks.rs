@@ -83,14 +83,13 @@ impl Locks {
         self.above.contains(&identity(folder))
     }
 
-    /// Does not allocate, so that the keeper can do it for a runner that was killed.
+    /// The keeper does it too, in case the runner was killed.
     pub fn release(&self) {
         for (path, mode) in &self.modes {
             let _ = rustix::fs::chmod(path.as_c_str(), *mode);
         }
     }
 
-    /// Does not allocate.
     pub fn return_git_config(&self) {
         if let Some((original, place)) = &self.withheld {
             let _ = rustix::fs::rename::<&CStr, &CStr>(original, place);

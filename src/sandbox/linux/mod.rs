@@ -107,7 +107,6 @@ impl Jail {
         Ok(jail)
     }
 
-    /// Does not allocate.
     fn may_change(&self, path: &std::path::Path) -> bool {
         let own_memory = self.namespaces.as_ref().is_some_and(|namespaces| namespaces.own_shared_memory);
         self.grants.may_change(path) || (own_memory && path.starts_with(namespaces::SHARED_MEMORY))
