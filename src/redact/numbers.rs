@@ -10,19 +10,27 @@ use super::{Found, Kind};
 const IBAN_CHARACTERS: Range<usize> = 15..35;
 const PHONE_LABELS: [&str; 8] = ["phone", "tel:", "tel.", " tel ", "telefon", "mobil", "fax", "tél"];
 const CARD_LABELS: [&str; 7] = ["card", "visa", "amex", "credit", "karte", "carte", "payment"];
+/// A marker names its kind, and so labels a number this near. Were that left to the next pass, a list would need a
+/// pass for each of its numbers.
+const LIST_GAP: usize = 18;
 
 pub fn find(text: &str, found: &mut Found) {
     let (text, mut at) = (text.as_bytes(), 0);
+    let mut previous: Option<(usize, Kind)> = None;
     while at < text.len() {
         at += count_while(&text[at..], |byte| !byte.is_ascii_digit());
         let hit = match text[..at] {
             [.., b'A'..=b'Z', b'A'..=b'Z'] => iban(text, at - 2).map(|range| (range, Kind::Iban)),
             // Most numbers in code end here: they are in hexadecimal, or short and alone.
             _ if !matches!(text.get(at + 1), Some(b'0'..=b'9' | b' ' | b'-' | b'.' | b'(')) => None,
-            _ if starts_word(text, at) => number(text, at),
+            _ if starts_word(text, at) => {
+                let is_near = |(end, _): &(usize, Kind)| at - end <= LIST_GAP && !text[*end..at].contains(&b'\n');
+                number(text, at, previous.filter(is_near).map(|(_, kind)| kind))
+            }
             _ => None,
         };
         at = hit.as_ref().map_or_else(|| WORD.end(text, at), |(range, _)| range.end);
+        previous = hit.as_ref().map(|(range, kind)| (range.end, *kind)).or(previous);
         found.extend(hit);
     }
 }
@@ -57,8 +65,8 @@ struct Groups {
     digits: usize,
 }
 
-/// The longest card or phone number that starts at `start`.
-fn number(text: &[u8], start: usize) -> Option<(Range<usize>, Kind)> {
+/// The longest card or phone number that starts at `start`. One of the kind that it `follows` needs no label.
+fn number(text: &[u8], start: usize, follows: Option<Kind>) -> Option<(Range<usize>, Kind)> {
     let (mut groups, mut at, mut longest) = (Groups::default(), start, None);
     while groups.count < groups.lengths.len() && groups.digits < 19 {
         let length = text[at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
@@ -70,10 +78,10 @@ fn number(text: &[u8], start: usize) -> Option<(Range<usize>, Kind)> {
         (groups.count, groups.digits) = (groups.count + 1, groups.digits + length);
         let goes_on = matches!(text[end..], [b'.' | b'-' | b':', b'0'..=b'9', ..]);
         if groups.digits >= 7 && !goes_on {
-            if is_card(text, start..end, &groups) {
+            if is_card(text, start..end, &groups, follows) {
                 return Some((start..end, Kind::Card));
             }
-            longest = phone(text, start..end, &groups).map(|range| (range, Kind::Phone)).or(longest);
+            longest = phone(text, start..end, &groups, follows).map(|range| (range, Kind::Phone)).or(longest);
         }
         at = end
             + match text[end..] {
@@ -86,7 +94,7 @@ fn number(text: &[u8], start: usize) -> Option<(Range<usize>, Kind)> {
     longest
 }
 
-fn is_card(text: &[u8], range: Range<usize>, groups: &Groups) -> bool {
+fn is_card(text: &[u8], range: Range<usize>, groups: &Groups, follows: Option<Kind>) -> bool {
     let lengths = &groups.lengths[..groups.count];
     if !matches!(lengths, [14..=16 | 19] | [4, 4, 4, 4] | [4, 4, 4, 4, 3] | [4, 6, 4 | 5]) {
         return false;
@@ -103,7 +111,9 @@ fn is_card(text: &[u8], range: Range<usize>, groups: &Groups) -> bool {
     is_issued
         && digits().rev().enumerate().map(luhn).sum::<u32>() % 10 == 0
         && written.iter().all(|byte| byte.is_ascii_digit() || b" -".contains(byte))
-        && (!is_constant(text, &range, groups) || labelled(text, range.start, &CARD_LABELS))
+        && (!is_constant(text, &range, groups)
+            || follows == Some(Kind::Card)
+            || labelled(text, range.start, &CARD_LABELS))
 }
 
 /// One number in ten passes the Luhn check, so one that stands as in code or in a longer number needs a label.
@@ -119,7 +129,12 @@ fn is_constant(text: &[u8], range: &Range<usize>, groups: &Groups) -> bool {
         || matches!(after, [b')' | b']' | b'}', ..] | [b',' | b';', b'\n' | b'\r', ..] | [b',', b' ', b'0'..=b'9', ..])
 }
 
-fn phone(text: &[u8], Range { start, end }: Range<usize>, groups: &Groups) -> Option<Range<usize>> {
+fn phone(
+    text: &[u8],
+    Range { start, end }: Range<usize>,
+    groups: &Groups,
+    follows: Option<Kind>,
+) -> Option<Range<usize>> {
     let (written, lengths) = (&text[start..end], &groups.lengths[..groups.count]);
     let (opened, closed) = (written.contains(&b'('), written.contains(&b')'));
     let from = start - usize::from(closed && !opened && text[..start].ends_with(b"("));
@@ -128,7 +143,7 @@ fn phone(text: &[u8], Range { start, end }: Range<usize>, groups: &Groups) -> Op
     }
     let is_date = matches!(lengths, [4, 2, 2, ..] | [1 | 2, 1 | 2, 4, ..]) && written.get(lengths[0]) != Some(&b' ');
     let is_decimal = groups.count <= 4 && written.contains(&b'.');
-    let has_label = || labelled(text, start, &PHONE_LABELS);
+    let has_label = || follows == Some(Kind::Phone) || labelled(text, start, &PHONE_LABELS);
     if text[..start].ends_with(b"+") {
         let is_sum = !starts_word(text, start - 1) || matches!(text[..start - 1], [.., b')' | b']' | b'+']);
         // A diff marks a new line with the same sign, and a signed constant has one too.

@@ -134,6 +134,17 @@ fn markers_depend_on_the_seed_alone_and_parts_follow_their_text() {
     assert_ne!(redacted(b"one"), redacted(b"two"));
 }
 
+#[test]
+fn a_list_of_numbers_is_found_in_one_pass() {
+    for list in
+        ["phone: ".to_owned() + &"030 1234567, ".repeat(50), "card: ".to_owned() + &"4111111111111111, ".repeat(50)]
+    {
+        let mut found = Found::new();
+        numbers::find(&list, &mut found);
+        assert_eq!(found.len(), 50);
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, failure_persistence: None, ..ProptestConfig::default() })]
 
