@@ -23,6 +23,7 @@ const HUNG_AFTER: Duration = Duration::from_secs(60);
 const BINARY_COST: usize = 100;
 
 /// `check` panics at a fault, and says whether the parser accepted the input. It gets one seed in `cost`.
+#[expect(clippy::print_stdout)]
 fn fuzz<S: AsRef<[u8]>>(samples: &[S], cost: usize, mut check: impl FnMut(&[u8]) -> bool + Send + 'static) {
     let samples: Vec<&[u8]> = samples.iter().map(AsRef::as_ref).collect();
     let ((to_worker, inputs), (to_harness, verdicts)) = (mpsc::channel::<Vec<u8>>(), mpsc::channel());
