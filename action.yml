@@ -98,6 +98,13 @@ outputs:
 runs:
   using: composite
   steps:
+    - name: Check the names of the inputs
+      shell: bash
+      env:
+        INPUTS: ${{ toJSON(inputs) }}
+      run: |
+        "$GITHUB_ACTION_PATH/scripts/check-inputs.sh"
+
     - name: Name the build
       id: build
       if: inputs.binary == '' && inputs.release-url == '' && inputs.cache == 'true'

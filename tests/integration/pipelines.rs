@@ -40,6 +40,28 @@ fn every_pin_is_the_package_version() {
     }
 }
 
+/// GitHub's runner hands the Action every input that it was given. `act` drops the undeclared ones.
+#[test]
+fn the_action_refuses_an_input_that_it_does_not_declare() {
+    let action: Value = serde_saphyr::from_str(&shipped("action.yml")).unwrap();
+    let step = &action["runs"]["steps"][0];
+    assert_eq!(step["env"], json!({"INPUTS": "${{ toJSON(inputs) }}"}));
+    let check = |inputs: &Value| {
+        let job = Job::new();
+        let mut bash = job.program("bash");
+        bash.env("GITHUB_ACTION_PATH", REPOSITORY).env("INPUTS", format!("{inputs:#}"));
+        Run::of(bash.args(["-ec", step["run"].as_str().unwrap()]))
+    };
+    let names = action["inputs"].as_object().unwrap().keys();
+    let mut inputs: Value = names.map(|name| (name.replace("policy", "Policy"), "a\n  \"b\": c")).collect();
+    assert_eq!(check(&inputs).code, 0);
+    inputs["polcy"] = json!(API_KEY);
+    let run = check(&inputs);
+    assert_eq!(run.says("unknown input 'polcy'; use one of: prompt, prompt-file,").code, 2);
+    assert!(!run.stderr.contains(API_KEY) && run.stdout.is_empty());
+    assert_eq!(check(&Value::Null).says("cannot read the names").code, 2);
+}
+
 struct Ending {
     reason: &'static str,
     code: i32,
