@@ -71,6 +71,20 @@ impl SessionStarted {
             tools: Vec::new(),
         }
     }
+
+    pub fn recipients(&self) -> impl Iterator<Item = &Recipient> {
+        self.provider.iter().chain(&self.other_providers)
+    }
+
+    /// The sources that set rules or limits.
+    pub fn policies(&self) -> impl Iterator<Item = &Source> {
+        self.sources.iter().filter(|source| source.layer != Layer::Instructions)
+    }
+
+    /// As the CI job's environment claims.
+    pub fn repository(&self) -> Option<&str> {
+        self.identity.get("repository").map(String::as_str)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

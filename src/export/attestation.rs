@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::report::Report;
 use super::{PATCH, REPORT, journal_name};
-use crate::event::{Layer, SessionStarted, Source};
+use crate::event::{SessionStarted, Source};
 use crate::signing::{Envelope, PublicKey, SigningKey, sha256};
 
 pub const ATTESTATION: &str = "attestation.dsse.json";
@@ -40,7 +40,7 @@ pub fn check(report: &Report, files: &Files, signer: Option<&PublicKey>) -> Resu
 fn statement(report: &Report, files: &Files) -> Value {
     let journal = journal_name(&report.chain.session);
     let inside = [REPORT, &journal].map(|name| (name, files.get(name).map(|bytes| sha256(bytes))));
-    let patch = report.changes.as_ref().and_then(|changes| changes.patch_sha256.clone());
+    let patch = report.patch_sha256().map(str::to_owned);
     let subjects: Vec<_> = (inside.into_iter().chain([(PATCH, patch)]))
         .filter_map(|(name, digest)| Some(json!({"name": name, "digest": {"sha256": digest?}})))
         .collect();
@@ -61,7 +61,6 @@ fn statement(report: &Report, files: &Files) -> Value {
 
 fn conditions(run: &SessionStarted) -> Value {
     let policy = |source: &Source| json!({"layer": source.layer, "name": source.name, "sha256": source.sha256});
-    let policies: Vec<_> =
-        run.sources.iter().filter(|source| source.layer != Layer::Instructions).map(policy).collect();
+    let policies: Vec<_> = run.policies().map(policy).collect();
     json!({"commit": run.base_commit, "policies": policies})
 }

@@ -52,7 +52,7 @@ fn commit(report: &Report, id: &str) -> Finding {
 }
 
 fn patch(report: &Report, digest: &str) -> Finding {
-    match report.changes.as_ref().and_then(|changes| changes.patch_sha256.as_deref()) {
+    match report.patch_sha256() {
         Some(signed) if signed == digest => Ok("the given file is the signed patch".to_owned()),
         Some(signed) => Err(format!("the given file has the digest {digest}, but the signed patch has {signed}")),
         None => Err("the run signed no patch".to_owned()),

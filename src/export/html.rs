@@ -4,6 +4,7 @@ use askama::Template;
 
 use super::report::Report;
 use super::wording;
+use crate::tokens::Factors;
 
 #[derive(Template)]
 #[template(path = "report.html")]
@@ -11,11 +12,36 @@ struct Page<'a> {
     report: &'a Report,
 }
 
+/// One set of a provider's factors.
+struct Declared<'a> {
+    provider: &'a str,
+    factors: &'a Factors,
+    /// The numbers of the runs that had it, from 1.
+    runs: Vec<usize>,
+}
+
 pub fn render(report: &Report) -> askama::Result<String> {
     Page { report }.render()
 }
 
 impl Page<'_> {
+    /// A resume may change a provider's factors, and each run's estimate rests on its own.
+    fn declared_factors(&self) -> Vec<Declared<'_>> {
+        let mut sets: Vec<Declared> = Vec::new();
+        for (number, run) in (1..).zip(self.report.runs()) {
+            for recipient in run.recipients() {
+                let Some(factors) = &recipient.factors else { continue };
+                match sets.iter_mut().find(|set| set.provider == recipient.id && set.factors == factors) {
+                    Some(set) if set.runs.contains(&number) => {}
+                    Some(set) => set.runs.push(number),
+                    None => sets.push(Declared { provider: &recipient.id, factors, runs: vec![number] }),
+                }
+            }
+        }
+        sets.sort_by_key(|set| set.provider);
+        sets
+    }
+
     fn span(&self, milliseconds: &u64) -> String {
         humantime::format_duration(std::time::Duration::from_millis(*milliseconds)).to_string()
     }

@@ -51,10 +51,10 @@ impl Draft {
         }
         let attachments = beside.iter().map(|(name, bytes)| (*name, sha256(bytes))).collect();
         beside.extend(transcript);
-        if let Some(digest) = report.changes.as_ref().and_then(|changes| changes.patch_sha256.as_ref()) {
+        if let Some(digest) = report.patch_sha256() {
             let kept = journal.dir().join(PATCH);
             let patch = fs::read(&kept).map_err(at(&kept))?;
-            beside.insert(PATCH, Some(patch).filter(|patch| sha256(patch) == *digest).ok_or_else(altered)?);
+            beside.insert(PATCH, Some(patch).filter(|patch| sha256(patch) == digest).ok_or_else(altered)?);
         }
         let evidence = render(ReportFile { report: &report, attachments }, lines, key).map_err(at(journal.dir()))?;
         Ok(Self { report, evidence, beside })

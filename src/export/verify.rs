@@ -154,8 +154,7 @@ fn run_checks(
     });
     let (patch, finding) = bundle.content(PATCH, |file| {
         let digest = sha256(&read_whole(file).map_err(|cause| cause.to_string())?);
-        let signed = report.changes.as_ref().and_then(|changes| changes.patch_sha256.as_ref());
-        if signed == Some(&digest) { Ok(0) } else { Err("is not the signed patch".to_owned()) }
+        if report.patch_sha256() == Some(&digest) { Ok(0) } else { Err("is not the signed patch".to_owned()) }
     });
     note("patch", finding);
     let (transcript, finding) = bundle.content(TRANSCRIPT, |file| {

@@ -65,6 +65,19 @@ pub fn exceptions(Report { exceptions: found, tokens, .. }: &Report) -> Vec<Exce
     list
 }
 
+/// The changes that the bundle's patch does not hold.
+pub fn patch_gaps(report: &Report) -> Vec<String> {
+    let earlier = report.run.iter().filter(|run| run.omits_earlier_changes);
+    let earlier = earlier.map(|_| "Earlier runs may have made changes that no patch in this bundle holds.".to_owned());
+    let own = report.files_left_out.map(|count| {
+        format!(
+            "Changed files left out of the patch: {count}. Only the check changed them, or they are as before the \
+             session."
+        )
+    });
+    earlier.chain(own).collect()
+}
+
 pub fn grouped(number: &u64) -> String {
     let digits = number.to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();

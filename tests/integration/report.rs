@@ -107,3 +107,49 @@ fn the_page_names_the_recipients_and_policies_of_earlier_runs() {
     let page = job.read("../out/evidence/report.html");
     assert!(page.contains("<dd>old-model at 127.0.0.1") && page.contains("old-rules.toml"), "{page}");
 }
+
+#[test]
+fn the_terminal_names_the_repository_the_commit_and_the_policies_of_each_run() {
+    let (job, model) = (Job::new(), Model::with(|_, _| Reply::done()));
+    let commit = job.sh("git init -q; git commit -qm a --allow-empty; git rev-parse HEAD");
+    job.run(&model, &[]).ended("completed", 0);
+    let mut resume = job.agent(&model, &["--resume", "last", "--policy", "read-only", "--export", "../out"]);
+    assert_eq!(Run::of(resume.env("CI_PROJECT_PATH", "team/shop")).code, 0);
+    let digest = counterfoil::signing::sha256(include_bytes!("../../policies/read-only.toml"));
+    let expected = format!(
+        "Repository  team/shop\nCommit      {commit}Policy      built-in:read-only (operator) {digest}\n\
+         Earlier     run 1 had only the defaults\n"
+    );
+    let shown = job.cli(&["report", "../out"]).stdout;
+    assert!(shown.ends_with(&expected), "{shown}");
+}
+
+#[test]
+fn the_page_says_what_the_patch_leaves_out() {
+    let job = Job::new();
+    let args = ["--policy", "edit", "--check", "touch one two", "--export", "../first"];
+    let session = job.play([Reply::bash("echo a >a")], &args).events()[0]["session"].clone();
+    let page = job.read("../first/evidence/report.html");
+    assert_eq!(job.report("../first")["files_left_out"], 2);
+    assert!(page.contains("left out of the patch: 2.") && !page.contains("Earlier runs may"), "{page}");
+
+    assert_eq!(job.play([], &["--resume", "last"]).code, 0);
+    assert_eq!(job.cli(&["sessions", "forget", session.as_str().unwrap(), "--yes"]).code, 0);
+    assert_eq!(job.play([], &["--resume", "last", "--export", "../out"]).code, 0);
+    let page = job.read("../out/evidence/report.html");
+    assert!(page.contains("Earlier runs may have made changes") && !page.contains("left out of the patch"), "{page}");
+}
+
+#[test]
+fn the_page_lists_the_factors_of_every_run() {
+    let (job, model) = (Job::new(), Model::with(|_, _| Reply::done()));
+    for (wh, args) in [(300, &[][..]), (300, &["--resume", "last"]), (20, &["--resume", "last", "--export", "../out"])]
+    {
+        job.configure(&model, &format!("usage = {{ wh_per_mtoken = {wh}.0 }}"));
+        assert_eq!(Run::of(&mut job.configured(args)).code, 0);
+    }
+    let page = job.read("../out/evidence/report.html");
+    for (runs, wh) in [("runs 1, 2", 300), ("run 3", 20)] {
+        assert!(page.contains(&format!("main, in {runs} of 3</dd>\n<dt>Energy</dt><dd>tokens × {wh} Wh")), "{page}");
+    }
+}

@@ -4,7 +4,7 @@ use chrono::{DateTime, NaiveDate, Utc};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::event::{Layer, SessionStarted, Source, label};
+use crate::event::{SessionStarted, Source, label};
 use crate::export::report::{Exceptions, MemoryCounts, ModelTokens, Report};
 use crate::tokens::Factors;
 
@@ -78,7 +78,7 @@ impl Run {
         Some(Self {
             reach: chain.events,
             day: started.date_naive(),
-            repository: run.identity.get("repository").map_or(UNKNOWN, String::as_str).to_owned(),
+            repository: run.repository().unwrap_or(UNKNOWN).to_owned(),
             policy: policy(&run),
             reason: outcome.reason.map_or("interrupted".to_owned(), |reason| label(&reason)),
             exceptions: Exception::all_in(&exceptions),
@@ -97,6 +97,6 @@ fn policy(run: &SessionStarted) -> String {
         let name = source.id.as_deref().or(source.name.rsplit('/').next()).unwrap_or_default();
         format!("{name}@{:.12}", source.sha256)
     };
-    let names: Vec<_> = run.sources.iter().filter(|source| source.layer != Layer::Instructions).map(name).collect();
+    let names: Vec<_> = run.policies().map(name).collect();
     if names.is_empty() { "(defaults)".to_owned() } else { names.join(" + ") }
 }

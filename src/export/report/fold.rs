@@ -59,6 +59,7 @@ pub struct Fold {
     redactions: Redactions,
     actions: Vec<Action>,
     changes: Option<FilesChanged>,
+    files_left_out: Option<usize>,
 }
 
 impl Fold {
@@ -73,7 +74,7 @@ impl Fold {
             Payload::SessionStarted(run) => {
                 self.close_run();
                 self.earlier_runs.extend(self.run.replace(*run));
-                (self.ended, self.outcome, self.limit, self.changes) = Default::default();
+                (self.ended, self.outcome, self.limit, self.changes, self.files_left_out) = Default::default();
             }
             Payload::ApprovalGranted(approval) => self.approvals.push(approval),
             Payload::ModelRequested { input_bound, output_cap, saved_tokens, purpose, .. } => {
@@ -123,6 +124,7 @@ impl Fold {
                 }
             }
             Payload::FilesChanged(changes) => self.changes = Some(changes),
+            Payload::FilesLeftOut { count } => self.files_left_out = Some(count),
             Payload::SessionEnded(end) => {
                 self.ended = Some(ts);
                 self.limit = self.limit.or(Some(end.reason).filter(is_limit));
@@ -145,7 +147,9 @@ impl Fold {
         let unsettled = std::mem::take(&mut self.in_flight);
         self.leave_open(unsettled.into_values());
         for row in &mut self.tokens.by_model[self.priced..] {
-            if let Some(recipient) = self.run.iter().flat_map(recipients).find(|it| it.id == row.provider) {
+            if let Some(recipient) =
+                self.run.iter().flat_map(SessionStarted::recipients).find(|it| it.id == row.provider)
+            {
                 row.price(recipient);
             }
         }
@@ -203,7 +207,7 @@ impl Fold {
             replayed: runs().any(|run| run.replayed),
             generated_key: runs().any(|run| run.signer.kind == KeyKind::Generated),
         };
-        let recipients: Vec<_> = runs().flat_map(recipients).collect();
+        let recipients: Vec<_> = runs().flat_map(SessionStarted::recipients).collect();
         tokens.sum_costs();
         let co2e = Co2e::estimate(&tokens.by_model, &recipients);
         Report {
@@ -225,6 +229,7 @@ impl Fold {
             hooks: self.hooks,
             checks: self.checks,
             changes: self.changes,
+            files_left_out: self.files_left_out,
         }
     }
 }
@@ -232,10 +237,6 @@ impl Fold {
 fn is_limit(reason: &Reason) -> bool {
     use Reason::{BudgetExceeded, Incomplete, Looping, MaxIterations, StoppedByHook, Timeout};
     matches!(reason, BudgetExceeded | MaxIterations | Timeout | Looping | Incomplete | StoppedByHook)
-}
-
-fn recipients(run: &SessionStarted) -> impl Iterator<Item = &Recipient> {
-    run.provider.iter().chain(&run.other_providers)
 }
 
 impl Tokens {

@@ -53,6 +53,20 @@ pub struct Report {
     pub actions: Vec<Action>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<FilesChanged>,
+    /// How many files the run changed that its patch does not hold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files_left_out: Option<usize>,
+}
+
+impl Report {
+    /// Oldest first.
+    pub fn runs(&self) -> impl Iterator<Item = &SessionStarted> {
+        self.earlier_runs.iter().chain(&self.run)
+    }
+
+    pub fn patch_sha256(&self) -> Option<&str> {
+        self.changes.as_ref()?.patch_sha256.as_deref()
+    }
 }
 
 /// All null if the journal stops before `SessionEnded`.
