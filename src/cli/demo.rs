@@ -9,6 +9,7 @@ use super::console::Format;
 use super::prompt::{self, SettingsArgs};
 use super::{Host, verify};
 use crate::agent::Acceptance;
+use crate::export::{EVIDENCE, PAGE};
 use crate::provider::Replay;
 use crate::run::{Job, Sources, Task};
 
@@ -73,6 +74,6 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
     let exit_code = prompt::execute(job, Format::Text, host, &|_| {})?.ended.exit_code;
     writeln!(out, "\n$ counterfoil verify {}", bundle.display())?;
     let verified = verify::run(verify::Args::of(bundle.clone()), host, out)?;
-    writeln!(out, "\nThe report: {}", bundle.join("evidence/report.html").display())?;
+    writeln!(out, "\nThe report: {}", bundle.join(EVIDENCE).join(PAGE).display())?;
     Ok(if exit_code == 0 { verified } else { exit_code })
 }

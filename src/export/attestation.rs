@@ -1,19 +1,15 @@
 //! The in-toto statement about a run. It follows from the journal and the bytes of its subjects.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Value, json};
 
 use super::report::Report;
-use super::{PATCH, REPORT, journal_name};
+use super::{Files, PATCH, REPORT, journal_name};
 use crate::event::{SessionStarted, Source};
 use crate::signing::{Envelope, PublicKey, SigningKey, sha256};
 
 pub const ATTESTATION: &str = "attestation.dsse.json";
 /// Statements are compared exactly, so a change to the predicate needs a new version.
 const PREDICATE_TYPE: &str = "urn:counterfoil:attestation:run:v1";
-
-type Files = BTreeMap<String, Vec<u8>>;
 
 pub fn write(report: &Report, files: &Files, key: &SigningKey) -> serde_json::Result<Vec<u8>> {
     let mut bytes = serde_json::to_vec(&key.attest(&serde_json::to_vec(&statement(report, files))?))?;

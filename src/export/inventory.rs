@@ -1,19 +1,18 @@
 //! Reads a bundle that nobody has vouched for yet. Names come from the folder, never from a file inside it.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use super::{EVIDENCE, REPORT, SUMS};
+use super::{EVIDENCE, Files, JOURNAL_DIR, PAGE, REPORT, SUMS, has_entry};
 
 const MAX_ENTRIES: usize = 1000;
 const MAX_BYTES: u64 = 256 << 20;
 
 /// The files of `evidence/`, each read once, so that every check sees the same bytes.
 pub struct Inventory {
-    pub files: BTreeMap<String, Vec<u8>>,
+    pub files: Files,
     /// The names of files that macOS added. They are no part of `files`.
     pub litter: Vec<String>,
     /// The folder that holds the answer and the transcript; none for an evidence folder under another name.
@@ -24,12 +23,12 @@ impl Inventory {
     /// `dir` is a bundle or its evidence folder.
     pub fn read(dir: &Path) -> Result<Self, String> {
         let dir = dir.canonicalize().map_err(|cause| format!("cannot open {}: {cause}", dir.display()))?;
-        let has = |name: &str| dir.join(name).symlink_metadata().is_ok();
+        let has = |name: &str| has_entry(&dir, name);
         // An evidence folder stays one when a second bundle is added inside it.
         let is_evidence = if dir.ends_with(EVIDENCE) {
-            !has(EVIDENCE) || [SUMS, REPORT, "report.html", "journal"].into_iter().any(has)
+            !has(EVIDENCE) || [SUMS, REPORT, PAGE, JOURNAL_DIR].into_iter().any(has)
         } else {
-            has(SUMS) && (!has(EVIDENCE) || has(REPORT) && has("journal"))
+            has(SUMS) && (!has(EVIDENCE) || has(REPORT) && has(JOURNAL_DIR))
         };
         if !is_evidence && !has(EVIDENCE) {
             return Err(format!("{} holds no bundle; give the folder that --export named", dir.display()));
@@ -58,8 +57,8 @@ fn is_litter(path: &str, bytes: &[u8]) -> bool {
         || name.starts_with("._") && bytes.starts_with(b"\0\x05\x16\x07")
 }
 
-fn read_tree(root: &Path) -> Result<BTreeMap<String, Vec<u8>>, String> {
-    let (mut files, mut room) = (BTreeMap::new(), MAX_BYTES);
+fn read_tree(root: &Path) -> Result<Files, String> {
+    let (mut files, mut room) = (Files::new(), MAX_BYTES);
     let mut folders = vec![String::new()];
     let mut entries = 0;
     while let Some(prefix) = folders.pop() {

@@ -1,6 +1,7 @@
 //! The signed bundle: its report, writing it, and checking it.
 
 mod attestation;
+mod checks;
 mod demands;
 mod destination;
 mod figures;
@@ -17,6 +18,7 @@ pub mod timeline;
 mod verify;
 mod wording;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -28,18 +30,24 @@ pub use verify::{Check, Content, Summary, Verification, checked, verify};
 pub use wording::rough;
 
 use crate::journal::{Chain, TRANSCRIPT};
+use crate::signing::{SigningKey, sha256};
 
 pub const EVIDENCE: &str = "evidence";
 pub const ANSWER: &str = "answer.md";
 pub const TIMELINE: &str = "timeline.txt";
 /// Sealing copies it from the session's folder, if the journal holds its digest.
 pub const PATCH: &str = "changes.patch";
+pub const PAGE: &str = "report.html";
 const REPORT: &str = "report.json";
+const JOURNAL_DIR: &str = "journal";
 /// An authority's reply, which dates the attestation.
 const TIMESTAMP: &str = "attestation.tsr";
 const SUMS: &str = "SHA256SUMS";
 const SIGNATURE: &str = "SHA256SUMS.minisig";
 const UNTRUSTED_COMMENT: &str = "counterfoil evidence";
+
+/// The files of `evidence/`, by their paths within it.
+type Files = BTreeMap<String, Vec<u8>>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ExportError {
@@ -68,10 +76,22 @@ pub fn journal_path(bundle: &Path, session: &str) -> PathBuf {
 }
 
 fn journal_name(session: &str) -> String {
-    format!("journal/{session}.jsonl")
+    format!("{JOURNAL_DIR}/{session}.jsonl")
 }
 
 /// The signed line that `minisign -V` prints.
 fn trusted_comment(chain: &Chain) -> String {
     format!("session={} events={} head={}", chain.session, chain.events, chain.head)
+}
+
+/// The list of `files` and its signature. Write the signature last, so that a folder left half-written has none.
+fn signed_list(files: &Files, key: &SigningKey, trusted_comment: &str) -> [(String, Vec<u8>); 2] {
+    let sums: String = files.iter().map(|(name, bytes)| format!("{}  {name}\n", sha256(bytes))).collect();
+    let signature = key.sign(sums.as_bytes(), UNTRUSTED_COMMENT, trusted_comment);
+    [(SUMS.to_owned(), sums.into()), (SIGNATURE.to_owned(), signature.into())]
+}
+
+/// A link counts, wherever it leads.
+fn has_entry(dir: &Path, name: &str) -> bool {
+    dir.join(name).symlink_metadata().is_ok()
 }

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use super::attestation::{self, ATTESTATION};
 use super::report::{Record, Report, ReportFile};
 use super::{
-    ANSWER, Destination, EVIDENCE, ExportError, PATCH, REPORT, SIGNATURE, SUMS, TIMELINE, TIMESTAMP, TRANSCRIPT,
-    UNTRUSTED_COMMENT, at, html, journal_name, tables, timeline, trusted_comment,
+    ANSWER, Destination, EVIDENCE, ExportError, Files, JOURNAL_DIR, PAGE, PATCH, REPORT, SIGNATURE, TIMELINE,
+    TIMESTAMP, TRANSCRIPT, at, html, journal_name, signed_list, tables, timeline, trusted_comment,
 };
 use crate::journal::{Journal, Past};
 use crate::signing::{SigningKey, sha256};
@@ -27,7 +27,7 @@ pub struct Sealed {
 pub struct Draft {
     report: Report,
     /// What `SHA256SUMS` will list.
-    evidence: BTreeMap<String, Vec<u8>>,
+    evidence: Files,
     beside: BTreeMap<&'static str, Vec<u8>>,
 }
 
@@ -71,33 +71,31 @@ impl Draft {
 
     pub fn seal(self, destination: Destination, key: &SigningKey) -> Result<Sealed, ExportError> {
         let Self { report, evidence: files, beside } = self;
-        let sums: String = files.iter().map(|(name, bytes)| format!("{}  {name}\n", sha256(bytes))).collect();
-        let signature = key.sign(sums.as_bytes(), UNTRUSTED_COMMENT, &trusted_comment(&report.chain));
+        let [sums, (_, signature)] = signed_list(&files, key, &trusted_comment(&report.chain));
 
         let displaced = destination.reclaim()?;
         let dir = destination.dir().to_owned();
         let evidence = dir.join(EVIDENCE);
-        for folder in [&evidence, &evidence.join("journal")] {
+        for folder in [&evidence, &evidence.join(JOURNAL_DIR)] {
             fs::create_dir(folder).map_err(at(folder))?;
         }
-        files.iter().try_for_each(|(name, bytes)| write_new(&evidence.join(name), bytes))?;
-        write_new(&evidence.join(SUMS), sums.as_bytes())?;
+        files.into_iter().chain([sums]).try_for_each(|(name, bytes)| write_new(&evidence.join(name), &bytes))?;
         beside.iter().try_for_each(|(name, bytes)| write_new(&dir.join(name), bytes))?;
         // Last, or a bundle that was cut short would verify, with its patch taken for erased.
-        write_new(&evidence.join(SIGNATURE), signature.as_bytes())?;
+        write_new(&evidence.join(SIGNATURE), &signature)?;
         let patch = beside.contains_key(PATCH).then(|| dir.join(PATCH));
         Ok(Sealed { dir, patch, report, displaced })
     }
 }
 
-fn render(file: ReportFile<'_>, lines: Vec<u8>, key: &SigningKey) -> io::Result<BTreeMap<String, Vec<u8>>> {
+fn render(file: ReportFile<'_>, lines: Vec<u8>, key: &SigningKey) -> io::Result<Files> {
     let report = file.report;
     let mut json = serde_json::to_vec_pretty(&file)?;
     json.push(b'\n');
     let mut files = BTreeMap::from([
         (journal_name(&report.chain.session), lines),
         (REPORT.to_owned(), json),
-        ("report.html".to_owned(), html::render(report).map_err(io::Error::other)?.into_bytes()),
+        (PAGE.to_owned(), html::render(report).map_err(io::Error::other)?.into_bytes()),
     ]);
     for table in tables::of(report) {
         files.insert(table.name.to_owned(), table.to_csv()?);

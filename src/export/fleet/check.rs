@@ -2,12 +2,10 @@
 
 use std::path::Path;
 
-use serde_json::Value;
-
 use super::KIND;
 use crate::export::inventory::Inventory;
 use crate::export::verify::Finding;
-use crate::export::{ANSWER, Check, Demands, PATCH, REPORT, Summary, TIMELINE, Verification};
+use crate::export::{ANSWER, Check, Demands, PATCH, REPORT, Summary, TIMELINE, Verification, has_entry};
 use crate::journal::TRANSCRIPT;
 use crate::signing::PublicKey;
 
@@ -22,22 +20,17 @@ pub fn verify(dir: &Path, keys: &[PublicKey], demands: &Demands) -> Option<Verif
     if !demands.is_empty() {
         findings.push(("demands", Err("a fleet report meets no demand on a run; give that run's bundle".to_owned())));
     }
-    let check = |(name, finding): (_, Finding)| Check {
-        name,
-        ok: finding.is_ok(),
-        detail: finding.unwrap_or_else(|fault| fault),
-    };
-    let checks: Vec<_> = findings.into_iter().map(check).collect();
+    let checks: Vec<_> = findings.into_iter().map(|(name, finding)| Check::new(name, finding)).collect();
     Some(Verification { ok: checks.iter().all(|check| check.ok), chain: None, reason: None, summary, checks })
 }
 
 fn contents(report: &Inventory) -> Finding {
     // A job that expects a run's bundle would take these for signed.
-    let is_beside = |name: &&str| report.beside.as_ref().is_some_and(|dir| dir.join(name).symlink_metadata().is_ok());
+    let is_beside = |name: &&str| report.beside.as_ref().is_some_and(|dir| has_entry(dir, name));
     if let Some(name) = [ANSWER, PATCH, TIMELINE, TRANSCRIPT].into_iter().find(is_beside) {
         return Err(format!("{name} lies beside a fleet report, which does not sign it; move it away"));
     }
-    let stored: Value = report.stored_report()?;
+    let stored = report.stored_report()?;
     match (stored["runs"]["total"].as_u64(), stored["failed"].as_array()) {
         (Some(runs), Some(failed)) => Ok(format!("runs counted: {runs}; bundles that failed: {}", failed.len())),
         _ => Err(format!("{REPORT} is not a fleet report")),

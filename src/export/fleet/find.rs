@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use ignore::WalkBuilder;
 
 use super::{FleetError, Omitted};
-use crate::export::{EVIDENCE, REPORT, SIGNATURE, SUMS};
+use crate::export::{EVIDENCE, JOURNAL_DIR, REPORT, SIGNATURE, SUMS, has_entry};
 
 const ARCHIVES: [&str; 8] = ["zip", "tar", "tgz", "gz", "bz2", "xz", "zst", "7z"];
 /// A zip made on macOS repeats its folders here, with only their attributes in them.
@@ -51,14 +51,11 @@ pub fn below(roots: &[PathBuf]) -> Result<Found, FleetError> {
 
 /// A bundle that has lost files must be found too, so that it fails.
 fn is_evidence(dir: &Path) -> bool {
-    let signs = [has(dir, SUMS) || has(dir, SIGNATURE), has(dir, REPORT), has(dir, "journal"), dir.ends_with(EVIDENCE)];
+    let has = |name| has_entry(dir, name);
+    let signs = [has(SUMS) || has(SIGNATURE), has(REPORT), has(JOURNAL_DIR), dir.ends_with(EVIDENCE)];
     signs.into_iter().filter(|sign| *sign).count() >= 2
 }
 
 fn is_archive(path: &Path) -> bool {
     path.extension().is_some_and(|its| ARCHIVES.iter().any(|known| its.eq_ignore_ascii_case(known))) && path.is_file()
-}
-
-fn has(dir: &Path, name: &str) -> bool {
-    dir.join(name).symlink_metadata().is_ok()
 }

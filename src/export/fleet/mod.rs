@@ -7,6 +7,7 @@ mod gather;
 mod page;
 mod run;
 mod sums;
+pub mod terminal;
 mod write;
 
 use std::io;
@@ -18,7 +19,7 @@ use serde::Serialize;
 
 use super::wording::grouped;
 pub(super) use check::verify;
-pub use gather::{Progress, bundles, sessions};
+pub use gather::{bundles, sessions};
 pub use sums::Fleet;
 pub use write::{check_vacant, write};
 
@@ -38,7 +39,7 @@ pub enum FleetError {
 }
 
 /// To the cent, or to four places below one unit.
-pub fn money(amount: f64) -> String {
+fn money(amount: f64) -> String {
     if amount < 1.0 {
         return format!("{amount:.4}");
     }

@@ -8,12 +8,11 @@ use super::{
     Action, Checked, Co2e, Exceptions, Memory, MemoryOperation, ModelTokens, Outcome, Report, Subagent, Tokens,
 };
 use crate::event::{
-    Approval, Event, FORMAT_VERSION, FilesChanged, Forgotten, KeyKind, Payload, Purpose, Recipient, Redactions,
-    SessionStarted, Shaping, ToolStatus, Totals, Usage, Verdict, label,
+    Approval, Event, FORMAT_VERSION, FilesChanged, Forgotten, KeyKind, Payload, Purpose, Redactions, SessionStarted,
+    Shaping, ToolStatus, Totals, Usage, Verdict, label,
 };
 use crate::journal::{Chain, ChainError, Reader};
 use crate::outcome::{ErrorCode, Reason};
-use crate::tokens::{Factors, Rates};
 
 /// All that one pass over a journal yields.
 pub struct Record {
@@ -46,8 +45,8 @@ pub struct Fold {
     /// A run whose timestamp or bundle fails ends a second time, as an error. The limit stopped it all the same.
     limit: Option<Reason>,
     tokens: Tokens,
-    /// For each agent's attempt in flight, its reservation and what shaping keeps out of it.
-    in_flight: BTreeMap<Option<String>, (u64, u64)>,
+    /// By the call that started the agent, if it is a sub-agent.
+    in_flight: BTreeMap<Option<String>, Attempt>,
     memory: Memory,
     /// What folding keeps out of every turn.
     folded: u64,
@@ -60,6 +59,13 @@ pub struct Fold {
     actions: Vec<Action>,
     changes: Option<FilesChanged>,
     files_left_out: Option<usize>,
+}
+
+#[derive(Default)]
+struct Attempt {
+    reserved: u64,
+    /// What shaping keeps out of its input.
+    saving: u64,
 }
 
 impl Fold {
@@ -79,7 +85,8 @@ impl Fold {
             Payload::ApprovalGranted(approval) => self.approvals.push(approval),
             Payload::ModelRequested { input_bound, output_cap, saved_tokens, purpose, .. } => {
                 let saving = saved_tokens.saturating_add(if purpose == Purpose::Turn { self.folded } else { 0 });
-                let unsettled = self.in_flight.insert(parent_call_id, (input_bound.saturating_add(output_cap), saving));
+                let attempt = Attempt { reserved: input_bound.saturating_add(output_cap), saving };
+                let unsettled = self.in_flight.insert(parent_call_id, attempt);
                 self.leave_open(unsettled);
                 self.tokens.requests += 1;
             }
@@ -156,9 +163,9 @@ impl Fold {
         self.priced = self.tokens.by_model.len();
     }
 
-    fn leave_open(&mut self, attempts: impl IntoIterator<Item = (u64, u64)>) {
+    fn leave_open(&mut self, attempts: impl IntoIterator<Item = Attempt>) {
         let open = &mut self.tokens.open_reservation;
-        attempts.into_iter().for_each(|(reserved, _)| *open = open.saturating_add(reserved));
+        attempts.into_iter().for_each(|attempt| *open = open.saturating_add(attempt.reserved));
     }
 
     fn subagent(&mut self, call_id: &Option<String>) -> Option<&mut Subagent> {
@@ -167,7 +174,7 @@ impl Fold {
     }
 
     fn settle(&mut self, usage: Usage, parent_call_id: &Option<String>) {
-        let (_, saving) = self.in_flight.remove(parent_call_id).unwrap_or_default();
+        let Attempt { saving, .. } = self.in_flight.remove(parent_call_id).unwrap_or_default();
         self.tokens.saved_estimate = self.tokens.saved_estimate.saturating_add(saving);
         self.subagent(parent_call_id).into_iter().for_each(|its| its.totals.add(&usage));
         self.estimated_usage |= usage.estimated;
@@ -237,44 +244,6 @@ impl Fold {
 fn is_limit(reason: &Reason) -> bool {
     use Reason::{BudgetExceeded, Incomplete, Looping, MaxIterations, StoppedByHook, Timeout};
     matches!(reason, BudgetExceeded | MaxIterations | Timeout | Looping | Incomplete | StoppedByHook)
-}
-
-impl Tokens {
-    fn sum_costs(&mut self) {
-        let first = self.by_model.first().and_then(|row| row.currency.clone());
-        self.currency = first.filter(|first| self.by_model.iter().all(|row| row.currency.as_ref() == Some(first)));
-        self.cost = self.currency.as_ref().and_then(|_| self.by_model.iter().map(|row| row.cost).sum());
-    }
-}
-
-impl Co2e {
-    fn estimate(rows: &[ModelTokens], recipients: &[&Recipient]) -> Self {
-        let declared =
-            recipients.iter().filter_map(|recipient| Some((recipient.id.clone(), recipient.factors.clone()?)));
-        let factors: BTreeMap<_, _> = declared.collect();
-        let sum = |rates: fn(&Factors) -> Option<Rates>, amount: fn(&ModelTokens) -> Option<f64>| {
-            factors.values().find_map(rates)?;
-            rows.iter().try_fold(0.0, |sum, row| Some(sum + amount(row)?))
-        };
-        let (wh, gco2e) = (sum(Factors::wh_rates, |row| row.wh), sum(Factors::gco2e_rates, |row| row.gco2e));
-        let covered = rows.iter().filter(|row| row.wh.is_some()).map(|row| row.totals.total);
-        Self { wh, gco2e, covered_tokens: covered.fold(0, u64::saturating_add), factors }
-    }
-}
-
-impl ModelTokens {
-    fn new(usage: &Usage) -> Self {
-        let (provider, model, purpose) = (usage.provider.clone(), usage.model.clone(), usage.purpose);
-        Self { provider, model, purpose, totals: Totals::default(), cost: None, currency: None, wh: None, gco2e: None }
-    }
-
-    fn price(&mut self, Recipient { prices, factors, .. }: &Recipient) {
-        let amount = |rates: Option<Rates>| rates.map(|rates| rates.of(self.totals.tokens()));
-        self.cost = amount(prices.as_ref().map(|prices| prices.rates));
-        self.currency = prices.as_ref().map(|prices| prices.currency.clone());
-        self.wh = amount(factors.as_ref().and_then(Factors::wh_rates));
-        self.gco2e = amount(factors.as_ref().and_then(Factors::gco2e_rates));
-    }
 }
 
 impl Memory {

@@ -1,5 +1,6 @@
 //! The report's model. It holds facts and no prose, so that any release computes the same values.
 
+mod estimates;
 mod fold;
 
 use std::collections::BTreeMap;
