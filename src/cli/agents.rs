@@ -5,7 +5,7 @@ use std::io::Write;
 use serde_json::json;
 
 use super::Host;
-use super::config::show_notices;
+use super::output::{show_notices, write_json};
 use super::prompt::SettingsArgs;
 use crate::config::TOOLS;
 use crate::definitions::Agent;
@@ -45,7 +45,7 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
             json!({ "name": name, "description": description, "source": source, "model": model, "tools": tools(agent) })
         };
         let rows: Vec<_> = found.agents.iter().map(row).collect();
-        writeln!(out, "{}", text::inert_json(serde_json::to_string(&rows)?))?;
+        write_json(out, &rows)?;
         return Ok(0);
     }
     for agent in &found.agents {

@@ -1,10 +1,11 @@
 //! `counterfoil config`
 
-use std::io::{self, Write};
+use std::io::Write;
 
 use serde_json::Value;
 
 use super::Host;
+use super::output::{show_notices, write_json};
 use super::prompt::SettingsArgs;
 use crate::config::Entry;
 use crate::policy::Policy;
@@ -37,7 +38,7 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
     settings.notices.extend(crate::run::hooks::inspect(host, &settings)?.notices);
     show_notices(&settings.notices)?;
     if json {
-        writeln!(out, "{}", text::inert_json(serde_json::to_string(&settings.listing)?))?;
+        write_json(out, &settings.listing)?;
     } else {
         for Entry { key, value, source } in &settings.listing {
             let value = if *value == Value::Null { "(none)".to_owned() } else { value.to_string() };
@@ -48,8 +49,4 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
     let mut recipients = settings.provider.iter().chain(&settings.fallbacks).chain(&settings.local);
     recipients.try_for_each(|provider| policy.admits(&provider.recipient())).map_err(anyhow::Error::msg)?;
     Ok(0)
-}
-
-pub(super) fn show_notices(notices: &[String]) -> io::Result<()> {
-    notices.iter().try_for_each(|notice| writeln!(io::stderr(), "notice: {}", text::inert(notice)))
 }

@@ -8,7 +8,7 @@ use chrono::NaiveDate;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Host;
-use super::verify::DOES_NOT_HOLD;
+use super::verify::exit_code;
 use crate::export::EVIDENCE;
 use crate::export::fleet::{self, Period, terminal};
 use crate::journal::Stored;
@@ -49,7 +49,7 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
         "--since is after --until; swap them"
     );
     fleet::check_vacant(&args.out)?;
-    let mut keys = args.key.iter().map(|path| PublicKey::read(path)).collect::<Result<Vec<_>, _>>()?;
+    let mut keys = PublicKey::read_all(&args.key)?;
     let signer = SigningKey::load(host.variable(SIGNING_KEY_VARIABLE), &host.data_dir)?;
     if keys.is_empty() {
         keys.extend(signer.public());
@@ -72,6 +72,5 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
     let place = text::inert_line(&args.out.join(EVIDENCE).display().to_string(), 1000);
     let written =
         writeln!(out, "{}\nreport: {place}, signed by {}", terminal::render(&fleet), signer.signer().public_key);
-    // A closed stdout must not turn "does not hold" into a mere error.
-    if fleet.failed.is_empty() { Ok(written.map(|()| 0)?) } else { Ok(DOES_NOT_HOLD) }
+    exit_code(fleet.failed.is_empty(), written)
 }

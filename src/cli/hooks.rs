@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use super::Host;
-use super::config::show_notices;
+use super::output::{show_notices, write_json};
 use super::prompt::SettingsArgs;
 use crate::hooks::Declared;
 use crate::run::{Sources, hooks};
@@ -23,7 +23,7 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
     let hooks = hooks::inspect(host, &settings)?;
     show_notices(&hooks.notices)?;
     if args.json {
-        writeln!(out, "{}", text::inert_json(serde_json::to_string(&hooks.declared)?))?;
+        write_json(out, &hooks.declared)?;
         return Ok(0);
     }
     if hooks.declared.is_empty() {

@@ -21,7 +21,7 @@ enum Action {
     },
 }
 
-pub fn run(args: Args, _host: &super::Host, out: &mut dyn Write) -> anyhow::Result<i32> {
+pub fn run(args: Args, out: &mut dyn Write) -> anyhow::Result<i32> {
     let Action::Generate { out: dir } = args.action;
     let files = KeyFiles::generate(&dir)?;
     writeln!(out, "{}: private; store it as the CI secret COUNTERFOIL_SIGNING_KEY", files.private.display())?;

@@ -4,9 +4,10 @@ use std::io::Write;
 
 use clap::ValueEnum;
 use serde::Serialize;
+use serde_json::json;
 
 use super::Host;
-use super::config::show_notices;
+use super::output::{show_notices, write_json};
 use super::prompt::SettingsArgs;
 use super::sessions::confirm;
 use crate::agent::Observer;
@@ -102,14 +103,15 @@ pub fn run(Args { action }: Args, host: &Host, out: &mut dyn Write) -> anyhow::R
         Action::List { json, settings } => list(&regardless(settings)?, json, out)?,
         Action::Show { id, json, settings } => {
             let Entry { name, title, text, sensitive, file } = regardless(settings)?.show(&id)?;
-            let fields = serde_json::json!({
-                "scope": name.scope, "id": name.id, "title": title, "text": text, "sensitive": sensitive
-            });
-            writeln!(
-                out,
-                "{}",
-                if json { text::inert_json(fields.to_string()) } else { text::inert(file.trim_end()) }
-            )?;
+            if json {
+                let (scope, id) = (name.scope, name.id);
+                write_json(
+                    out,
+                    &json!({"scope": scope, "id": id, "title": title, "text": text, "sensitive": sensitive}),
+                )?;
+            } else {
+                writeln!(out, "{}", text::inert(file.trim_end()))?;
+            }
         }
         Action::Add { text, scope, id, title, settings } => {
             let entry = desk(settings)?.add(scope, id.as_deref(), title.as_deref(), &text)?;
@@ -162,7 +164,7 @@ fn list(desk: &Desk<'_>, json: bool, out: &mut dyn Write) -> anyhow::Result<()> 
         }
     }
     if json {
-        return Ok(writeln!(out, "{}", text::inert_json(serde_json::to_string(&rows)?))?);
+        return Ok(write_json(out, &rows)?);
     }
     if rows.is_empty() {
         writeln!(out, "Nothing is remembered yet; see `counterfoil memory add --help`")?;

@@ -13,6 +13,7 @@ mod init;
 mod key;
 mod memory;
 mod outlet;
+mod output;
 mod policy;
 mod prompt;
 mod report;
@@ -30,7 +31,8 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::{Parser, Subcommand};
 
-pub use crate::run::Host;
+use self::output::complain;
+use crate::run::Host;
 use crate::{sandbox, text};
 
 const EXIT_CODES: &str = "Exit codes:
@@ -104,11 +106,6 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn complain(error: &anyhow::Error) {
-    // With stderr gone, the exit code is all that is left.
-    let _ = writeln!(io::stderr(), "error: {}", text::inert(&format!("{error:#}")));
-}
-
 fn dispatch() -> anyhow::Result<i32> {
     sandbox::harden_runner().context("cannot shield this process from the commands that it runs")?;
     let cli = match Cli::try_parse() {
@@ -138,7 +135,7 @@ fn dispatch() -> anyhow::Result<i32> {
         Some(Command::Sessions(args)) => sessions::run(args, &host, out),
         Some(Command::Rewind(args)) => rewind::run(args, &host, out),
         Some(Command::Hooks(args)) => hooks::run(args, &host, out),
-        Some(Command::Key(args)) => key::run(args, &host, out),
+        Some(Command::Key(args)) => key::run(args, out),
         Some(Command::Init(args)) => init::run(args, &host, out),
         Some(Command::Completions(args)) => completions::run(args, out),
         Some(Command::Man(args)) => completions::man(args, out),

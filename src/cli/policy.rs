@@ -9,7 +9,7 @@ use anyhow::Context;
 use serde_json::json;
 
 use super::Host;
-use super::config::show_notices;
+use super::output::{show_notices, write_json};
 use super::prompt::SettingsArgs;
 use crate::config::{self, Document, Role};
 use crate::event::label;
@@ -66,14 +66,11 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
             show_notices(&settings.notices)?;
             let tool = if tool.starts_with("mcp__") { tool } else { tool.to_lowercase() };
             let decision = run::explain(&settings, host, &tool, &argument)?;
-            let shown = if json {
-                text::inert_json(
-                    json!({ "tool": tool, "decision": decision.verdict, "rule": decision.rule }).to_string(),
-                )
+            if json {
+                write_json(out, &json!({ "tool": tool, "decision": decision.verdict, "rule": decision.rule }))?;
             } else {
-                text::inert(&format!("{}: {}", label(&decision.verdict), decision.rule))
-            };
-            writeln!(out, "{shown}")?;
+                writeln!(out, "{}", text::inert(&format!("{}: {}", label(&decision.verdict), decision.rule)))?;
+            }
             Ok(0)
         }
     }
@@ -83,7 +80,7 @@ fn check_in_force(sources: Sources, json: bool, host: &Host, out: &mut dyn Write
     let (settings, _) = sources.resolve(host)?;
     show_notices(&settings.notices)?;
     if json {
-        writeln!(out, "{}", text::inert_json(serde_json::to_string(&settings.sources)?))?;
+        write_json(out, &settings.sources)?;
     } else if settings.sources.is_empty() {
         writeln!(out, "No file is in force, so the defaults apply.")?;
     } else {
@@ -107,7 +104,7 @@ fn check_files(paths: &[PathBuf], json: bool, out: &mut dyn Write) -> anyhow::Re
         results.push(json!({ "name": name, "ok": error.is_none(), "error": error }));
     }
     if json {
-        writeln!(out, "{}", text::inert_json(serde_json::to_string(&results)?))?;
+        write_json(out, &results)?;
     }
     Ok(i32::from(results.iter().any(|result| result["ok"] == false)))
 }

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use super::Host;
+use super::output::write_json;
 use super::prompt::SettingsArgs;
 use crate::agent::Observer;
 use crate::event::Event;
@@ -51,7 +52,7 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
     let wanted = Rewind { to, files: !args.conversation, conversation: !args.files, force: args.force };
     let done = timeline.rewind(&wanted, host, &settings, &Unshown)?;
     if args.json {
-        writeln!(out, "{}", text::inert_json(serde_json::to_string(&done)?))?;
+        write_json(out, &done)?;
     } else {
         let conversation = if done.conversation { "rewound" } else { "kept" };
         writeln!(out, "Back before prompt {to}. Files restored: {}. The conversation is {conversation}.", done.files)?;
@@ -63,7 +64,7 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
 fn list(timeline: &Timeline, json: bool, out: &mut dyn Write) -> anyhow::Result<i32> {
     let prompts = timeline.prompts();
     if json {
-        writeln!(out, "{}", text::inert_json(serde_json::to_string(&prompts)?))?;
+        write_json(out, &prompts)?;
         return Ok(0);
     }
     for prompt in prompts {

@@ -1,11 +1,12 @@
 //! `counterfoil verify`
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Context;
 
 use super::Host;
+use super::output::write_json;
 use crate::event::label;
 use crate::export::{self, Demands, Summary, Verification};
 use crate::run::SIGNING_KEY_VARIABLE;
@@ -66,7 +67,7 @@ pub fn trusted_keys(files: &[PathBuf], host: &Host) -> anyhow::Result<Vec<Public
         let own = SigningKey::existing(host.variable(SIGNING_KEY_VARIABLE), &host.data_dir)?;
         return Ok(own.and_then(|key| key.public()).into_iter().collect());
     }
-    Ok(files.iter().map(|path| PublicKey::read(path)).collect::<Result<_, _>>()?)
+    Ok(PublicKey::read_all(files)?)
 }
 
 fn authorities(path: PathBuf) -> anyhow::Result<Authorities> {
@@ -82,10 +83,13 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
     let patch_sha256 = args.patch.map(read).transpose()?.map(|bytes| sha256(&bytes));
     let demands = Demands { policy_digests: args.policy_digest, commit: args.commit, patch_sha256, authorities };
     let verification = export::verify(&args.dir, &keys, &demands);
-    let shown = if args.json { text::inert_json(serde_json::to_string(&verification)?) } else { lines(&verification) };
-    let written = writeln!(out, "{shown}");
-    // A closed stdout must not turn "does not hold" into a mere error.
-    if verification.ok { Ok(written.map(|()| 0)?) } else { Ok(DOES_NOT_HOLD) }
+    let written = if args.json { write_json(out, &verification) } else { writeln!(out, "{}", lines(&verification)) };
+    exit_code(verification.ok, written)
+}
+
+/// A closed stdout must not turn "does not hold" into a mere error.
+pub(super) fn exit_code(holds: bool, written: io::Result<()>) -> anyhow::Result<i32> {
+    if holds { Ok(written.map(|()| 0)?) } else { Ok(DOES_NOT_HOLD) }
 }
 
 fn lines(verification: &Verification) -> String {

@@ -137,6 +137,10 @@ impl PublicKey {
     pub fn read(path: &Path) -> Result<Self, KeyError> {
         Self::parse(&read_key(path).map_err(at(path))?).ok_or_else(|| KeyError::NotPublic(path.to_owned()))
     }
+
+    pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Self>, KeyError> {
+        paths.iter().map(|path| Self::read(path)).collect()
+    }
 }
 
 fn read_key(path: &Path) -> io::Result<String> {

@@ -1,0 +1,20 @@
+//! What the commands print alike. Nothing here can be obeyed by a terminal or a CI runner.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use crate::text;
+
+pub fn write_json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
+    writeln!(out, "{}", text::inert_json(serde_json::to_string(value)?))
+}
+
+pub fn show_notices(notices: &[String]) -> io::Result<()> {
+    notices.iter().try_for_each(|notice| writeln!(io::stderr(), "notice: {}", text::inert(notice)))
+}
+
+pub fn complain(error: &anyhow::Error) {
+    // With stderr gone, the exit code is all that is left.
+    let _ = writeln!(io::stderr(), "error: {}", text::inert(&format!("{error:#}")));
+}
