@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use unicode_normalization::UnicodeNormalization;
 
 use super::matcher::{Condition, Matcher};
-use super::occasion::EVENTS;
+use super::occasion::{EVENTS, MODEL_EVENTS};
 use crate::text;
 
 pub const MAX_BYTES: u64 = 1024 * 1024;
@@ -102,7 +102,7 @@ impl HooksFile {
             match known_event(&event) {
                 Some(_) => added.map_err(|problem| format!("under `{event}`, {problem}"))?,
                 None => {
-                    spelled_right(&event, EVENTS.map(|(known, _)| known))?;
+                    spelled_right(&event, EVENTS)?;
                     file.notices.push(format!("{source}: the event `{event}` is not supported; its hooks do not run"))
                 }
             }
@@ -115,7 +115,7 @@ impl HooksFile {
         let known = known_event(event);
         let matcher = known.map(|_| Matcher::parse(group.matcher.as_deref().unwrap_or_default())).transpose()?;
         for entry in group.hooks {
-            let asks_model = known.is_some_and(|(_, asks_model)| asks_model);
+            let asks_model = known.is_some_and(|event| MODEL_EVENTS.contains(&event));
             let kind = match entry.r#type.trim().to_ascii_lowercase().as_str() {
                 "command" => Some(Kind::Command),
                 "prompt" if asks_model => Some(Kind::Prompt),
@@ -129,7 +129,7 @@ impl HooksFile {
                 source: source.to_owned(),
                 runs: known.is_some() && kind.is_some(),
             });
-            let Some(((event, _), matcher)) = known.zip(matcher.clone()) else { continue };
+            let Some((event, matcher)) = known.zip(matcher.clone()) else { continue };
             match kind {
                 Some(kind) => self.handlers.push(Handler::new(entry, kind, event, matcher, source)?),
                 None => self.notices.push(format!(
@@ -142,8 +142,8 @@ impl HooksFile {
     }
 }
 
-fn known_event(name: &str) -> Option<(&'static str, bool)> {
-    EVENTS.into_iter().find(|(event, _)| event.eq_ignore_ascii_case(name.trim()))
+fn known_event(name: &str) -> Option<&'static str> {
+    EVENTS.into_iter().find(|event| event.eq_ignore_ascii_case(name.trim()))
 }
 
 /// Names that we do not know are passed over, so a slip in one that we know would drop a guard.

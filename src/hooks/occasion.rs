@@ -6,20 +6,23 @@ use serde_json::{Value, json};
 
 use super::translate;
 
-/// Each event that runs, and whether `prompt` and `agent` handlers run on it.
-pub const EVENTS: [(&str, bool); 11] = [
-    ("SessionStart", false),
-    ("UserPromptSubmit", true),
-    ("PreToolUse", true),
-    ("PostToolUse", true),
-    ("PostToolUseFailure", true),
-    ("Stop", true),
-    ("SubagentStart", false),
-    ("SubagentStop", true),
-    ("PreCompact", false),
-    ("Notification", false),
-    ("SessionEnd", false),
+/// The events that run.
+pub const EVENTS: [&str; 11] = [
+    "SessionStart",
+    "UserPromptSubmit",
+    "PreToolUse",
+    "PostToolUse",
+    "PostToolUseFailure",
+    "Stop",
+    "SubagentStart",
+    "SubagentStop",
+    "PreCompact",
+    "Notification",
+    "SessionEnd",
 ];
+/// Those on which `prompt` and `agent` handlers run too.
+pub const MODEL_EVENTS: [&str; 6] =
+    ["UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop", "SubagentStop"];
 
 /// Tool names and arguments are ours. `active` says that a stop hook has already made the agent carry on.
 #[derive(Clone, Copy)]

@@ -2,13 +2,15 @@
 
 mod dsse;
 mod key;
+mod key_files;
 mod minisign;
 pub mod timestamp;
 
 use sha2::{Digest, Sha256};
 
 pub use dsse::Envelope;
-pub use key::{KeyError, KeyFiles, SigningKey};
+pub use key::{KeyError, SigningKey};
+pub use key_files::KeyFiles;
 pub use minisign::{PublicKey, SignatureError};
 
 /// In lower-case hex, as `sha256sum` prints it.
