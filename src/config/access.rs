@@ -8,9 +8,9 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
 use super::document::Document;
 use super::error::ConfigError;
-use super::provider::variable_name;
 use super::schema;
 use super::spanned::Spanned;
+use super::values::{variable_name, web_url};
 
 /// These frame the request, and belong to the HTTP client.
 const FRAMING_HEADERS: [&str; 5] = ["connection", "content-length", "content-type", "host", "transfer-encoding"];
@@ -33,10 +33,9 @@ pub struct Access {
 
 impl Access {
     pub(super) fn read(&mut self, document: &Document, table: &schema::Provider) -> Result<(), ConfigError> {
-        let path = |path: &Spanned<String>| document.check(path, |path| full_path(path));
-        self.api_key_file = table.api_key_file.as_ref().map(path).transpose()?;
-        self.ca_file = table.ca_file.as_ref().map(path).transpose()?;
-        self.proxy = table.proxy.as_ref().map(|url| document.check(url, |url| parse_proxy(url))).transpose()?;
+        self.api_key_file = document.optional(&table.api_key_file, |path| full_path(path))?;
+        self.ca_file = document.optional(&table.ca_file, |path| full_path(path))?;
+        self.proxy = document.optional(&table.proxy, |url| parse_proxy(url))?;
         self.query.clone_from(&table.query);
         if let Some(name) = &table.auth_header {
             self.auth_header = Some(document.check(name, |name| header_name(name))?);
@@ -45,20 +44,26 @@ impl Access {
             let (name, value) = document.check(value, |value| plain_header(name, value))?;
             self.headers.insert(name, value);
         }
-        for (name, variable) in &table.headers_env {
-            let header = |variable: &String| Ok((header_name(name)?, variable_name("`headers_env`", variable)?));
-            self.headers_env.push(document.check(variable, header)?);
-        }
+        self.headers_env = secret_headers(document, &table.headers_env)?;
         Ok(())
     }
 }
 
+/// Reads `headers_env`: each header with the variable that holds its value.
+pub(super) fn secret_headers(
+    document: &Document,
+    table: &BTreeMap<String, Spanned<String>>,
+) -> Result<Vec<(HeaderName, String)>, ConfigError> {
+    let header = |name: &str, variable: &str| Ok((header_name(name)?, variable_name("`headers_env`", variable)?));
+    table.iter().map(|(name, variable)| document.check(variable, |variable| header(name, variable))).collect()
+}
+
 /// Like curl, takes `host:port` to mean HTTP.
 pub fn parse_proxy(text: &str) -> Result<Url, String> {
-    let url = if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("http://{text}")) };
+    let url = if text.contains("://") { web_url(text) } else { web_url(&format!("http://{text}")) };
     // An unescaped `/`, `?` or `#` in a password would make the user name pass for the host.
     let is_bare = |url: &Url| url.path() == "/" && url.query().is_none() && url.fragment().is_none();
-    url.ok().filter(|url| matches!(url.scheme(), "http" | "https") && is_bare(url)).ok_or_else(|| {
+    url.filter(is_bare).ok_or_else(|| {
         "a proxy must be an http or https URL, such as http://proxy.example.com:3128, with any password percent-encoded"
             .to_owned()
     })

@@ -1,14 +1,14 @@
 //! What counts as classified, and what else to redact. Every layer's entries add up.
 
-use globset::{GlobSet, GlobSetBuilder};
+use globset::GlobSet;
 use regex::Regex;
 
 use super::document::{Document, Place, Role};
 use super::error::ConfigError;
 use super::listing::Entry;
-use super::provider::label;
-use super::rules;
+use super::pattern::path_globs;
 use super::schema::File;
+use super::values::label;
 use crate::event::Verdict;
 
 /// Of paths, of markers and of patterns, in one file.
@@ -38,17 +38,13 @@ impl Content {
             return Err(document.place(extra).error(format!("this list has over {MAX_ENTRIES} entries; shorten it")));
         }
         for path in paths {
-            let globs = |text: &String| rules::path_globs("a path", &label("a path", text)?, Verdict::Deny);
+            let globs = |text: &String| path_globs("a path", &label("a path", text)?, Verdict::Deny);
             self.globs.extend(document.check(path, globs)?);
             self.path_patterns.push((path.get_ref().trim().to_owned(), document.place(path)));
             self.entries.push(Entry::new("classification.paths", path.get_ref(), Some(&document.place(path))));
         }
         if !paths.is_empty() {
-            let mut set = GlobSetBuilder::new();
-            for glob in &self.globs {
-                set.add(glob.clone());
-            }
-            self.classification.paths = set.build().map_err(|_| {
+            self.classification.paths = GlobSet::new(&self.globs).map_err(|_| {
                 Place::File(document.name.clone()).error("the classified paths are too complex; use fewer wildcards")
             })?;
         }

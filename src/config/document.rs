@@ -131,6 +131,25 @@ impl Document {
         convert(value.get_ref()).map_err(|problem| self.place(value).error(problem))
     }
 
+    /// The same for a key that may be absent.
+    pub(super) fn optional<T, U>(
+        &self,
+        key: &Option<Spanned<T>>,
+        convert: impl FnOnce(&T) -> Result<U, String>,
+    ) -> Result<Option<U>, ConfigError> {
+        key.as_ref().map(|value| self.check(value, convert)).transpose()
+    }
+
+    /// Refuses a setting that could grant, in a file that may only restrict.
+    pub(super) fn require_operator(&self, what: &str, place: &Place) -> Result<(), ConfigError> {
+        if self.role.only_restricts() {
+            let problem =
+                format!("this file can only restrict; move {what} to the operator's configuration (--config)");
+            return Err(place.clone().error(problem));
+        }
+        Ok(())
+    }
+
     fn place_at(&self, offset: usize) -> Place {
         Place::Line { file: self.name.clone(), line: self.line_at(offset) }
     }

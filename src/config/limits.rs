@@ -7,14 +7,13 @@ use super::bound::Bound;
 use super::document::{Document, Place};
 use super::error::ConfigError;
 use super::listing::Entry;
-use super::provider::{Provider, secret_variables, variable_name};
+use super::provider::{Provider, secret_variables};
 use super::schema::{Access, Budget, File, Sandbox};
 use super::spanned::Spanned;
 use super::units::{COUNTS, check_timeout, parse_duration, parse_tokens, within};
-use super::{Flags, MemorySettings, SandboxSettings, rates};
+use super::values::variable_name;
+use super::{Flags, MemorySettings, SIGNING_KEY_VARIABLE, SandboxSettings, rates};
 use crate::event::Limits;
-
-const SIGNING_KEY_ENV: &str = "COUNTERFOIL_SIGNING_KEY";
 
 pub struct Bounds {
     session_tokens: Bound<u64>,
@@ -233,5 +232,5 @@ fn absolute_path(text: &str) -> Result<PathBuf, String> {
 }
 
 pub(super) fn holds_key(variable: &str, providers: &[Provider]) -> bool {
-    variable == SIGNING_KEY_ENV || secret_variables(providers).any(|secret| secret == variable)
+    variable == SIGNING_KEY_VARIABLE || secret_variables(providers).any(|secret| secret == variable)
 }

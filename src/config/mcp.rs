@@ -1,4 +1,4 @@
-//! The MCP servers that the operator declares, and the names of their tools.
+//! The MCP servers that the operator declares.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,19 +6,20 @@ use std::time::Duration;
 use reqwest::Url;
 use reqwest::header::HeaderName;
 
-use super::access::header_name;
+use super::access::secret_headers;
 use super::document::{Document, Place};
 use super::error::ConfigError;
 use super::limits::holds_key;
 use super::listing::Entry;
-use super::provider::{Provider, is_local_address, label, variable_name};
+use super::mcp_name::{MAX_NAME_BYTES, is_server_name};
+use super::provider::Provider;
 use super::schema;
 use super::spanned::Spanned;
 use super::units::parse_duration;
+use super::values::{has_credentials, is_local_address, label, variable_name, web_url};
 use crate::event::Recipient;
 
 const MAX_SERVERS: usize = 32;
-const MAX_NAME_BYTES: usize = 32;
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -141,9 +142,8 @@ fn endpoint(
     jurisdiction: &str,
 ) -> Result<McpTransport, ConfigError> {
     let url = document.check(url, |text| {
-        let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.ok_or("`url` must be a full http or https URL, such as https://mcp.example.com/mcp")?;
-        let problem = if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
+        let url = web_url(text).ok_or("`url` must be a full http or https URL, such as https://mcp.example.com/mcp")?;
+        let problem = if has_credentials(&url) || url.query().is_some() {
             "`url` must hold no credentials and no query; name a secret's variable in `headers_env`"
         } else if jurisdiction == "local" && !is_local_address(&url) {
             "\"local\" needs a `url` on localhost, or on a loopback or private address; use such an address, or \
@@ -155,20 +155,13 @@ fn endpoint(
         };
         Err(problem.to_owned())
     })?;
-    let headers = table.headers_env.iter().map(|(name, variable)| {
-        document.check(variable, |variable| Ok((header_name(name)?, variable_name("`headers_env`", variable)?)))
-    });
-    Ok(McpTransport::Http { url, headers_env: headers.collect::<Result<_, _>>()? })
+    Ok(McpTransport::Http { url, headers_env: secret_headers(document, &table.headers_env)? })
 }
 
 pub(super) fn apply(servers: &mut Vec<McpServer>, document: &Document, file: &schema::File) -> Result<(), ConfigError> {
     for table in &file.mcp {
         let place = document.place(&table.name);
-        if document.role.only_restricts() {
-            return Err(
-                place.error("this file can only restrict; move `mcp` to the operator's configuration (--config)")
-            );
-        }
+        document.require_operator("`mcp`", &place)?;
         let server = McpServer::read(document, table)?;
         if let Some(earlier) = servers.iter().find(|earlier| earlier.name.eq_ignore_ascii_case(&server.name)) {
             return Err(place.error(format!("a server at {} has this name; rename one", earlier.place)));
@@ -189,44 +182,4 @@ pub(super) fn refuse_keys(servers: &[McpServer], providers: &[Provider]) -> Resu
         }
     }
     Ok(())
-}
-
-/// Without `__`, or `_` at an end, a tool's full name splits in one way only.
-fn is_server_name(name: &str) -> bool {
-    name.len() <= MAX_NAME_BYTES && name.chars().all(is_tool_character) && name.split('_').all(|part| !part.is_empty())
-}
-
-/// What every provider accepts in a tool's name.
-pub fn is_tool_character(c: char) -> bool {
-    c.is_ascii_alphanumeric() || matches!(c, '_' | '-')
-}
-
-/// The MCP tools that a name stands for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum McpName<'a> {
-    All,
-    Server(&'a str),
-    Tool(&'a str, &'a str),
-}
-
-impl<'a> McpName<'a> {
-    pub fn parse(name: &'a str) -> Option<Self> {
-        let rest = name.strip_prefix("mcp__")?;
-        match rest.split_once("__").unwrap_or((rest, "*")) {
-            ("*", "*") => Some(Self::All),
-            (server, _) if !is_server_name(server) => None,
-            (server, "*") => Some(Self::Server(server)),
-            (server, tool) => {
-                (!tool.is_empty() && tool.chars().all(is_tool_character)).then_some(Self::Tool(server, tool))
-            }
-        }
-    }
-
-    pub fn covers(self, other: McpName<'_>) -> bool {
-        match (self, other) {
-            (Self::All, _) => true,
-            (Self::Server(server), McpName::Tool(of, _)) => server == of,
-            _ => self == other,
-        }
-    }
 }

@@ -9,7 +9,9 @@ mod hooks;
 mod limits;
 mod listing;
 mod mcp;
+mod mcp_name;
 mod organisation;
+mod pattern;
 mod presets;
 mod provider;
 mod rates;
@@ -20,6 +22,7 @@ mod spanned;
 #[cfg(test)]
 mod tests;
 mod units;
+mod values;
 mod wiring;
 
 use std::path::PathBuf;
@@ -31,19 +34,23 @@ pub use document::{Document, MAX_BYTES, Place, Role, built_in, built_in_names};
 pub use error::ConfigError;
 pub use hooks::HookSettings;
 pub use listing::Entry;
-pub use mcp::{McpName, McpProgram, McpServer, McpTransport, is_tool_character};
+pub use mcp::{McpProgram, McpServer, McpTransport};
+pub use mcp_name::{McpName, is_tool_character};
 pub use organisation::Identity;
+pub use pattern::Pattern;
 pub use presets::preset_names;
 pub use provider::{
     API_KEY_ENV, Api, CapField, DEFAULT_CONTEXT_WINDOW, DEFAULT_MAX_OUTPUT_TOKENS, INPUT_API_KEY_ENV, Provider,
     Software, secret_variables,
 };
 pub use recipients::{AllowList, Aspect};
-pub use rules::{Pattern, Permissions, Rule, RuleSet, TOOLS};
+pub use rules::{Permissions, Rule, RuleSet, TOOLS};
 pub use units::{parse_duration, parse_tokens};
 
 use crate::event::{Layer, Limits, Purpose, Source};
 use crate::tokens::Factors;
+
+pub const SIGNING_KEY_VARIABLE: &str = "COUNTERFOIL_SIGNING_KEY";
 
 /// The command line's part of the operator's layer.
 #[derive(Debug, Clone, Default)]

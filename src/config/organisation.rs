@@ -5,8 +5,8 @@ use chrono::{DateTime, NaiveDate, Utc};
 use super::document::{Document, Place, Role};
 use super::error::ConfigError;
 use super::listing::Entry;
-use super::provider::label;
 use super::schema::File;
+use super::values::label;
 
 #[derive(Debug, Clone)]
 pub struct Identity {

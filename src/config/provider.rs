@@ -1,6 +1,5 @@
 //! A model server, and the checks on its description.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use reqwest::Url;
@@ -9,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::access::Access;
 use super::document::Document;
-use super::error::{ConfigError, is_plain_name, unknown};
+use super::error::{ConfigError, unknown};
 use super::units::{COUNTS, parse_duration, within};
+use super::values::{has_credentials, is_local_address, label, variable_name, web_url};
 use super::{presets, rates, schema};
 use crate::event::{self, Recipient};
 use crate::tokens::{Factors, Prices};
@@ -172,9 +172,8 @@ impl Provider {
             }
             provider.jurisdiction = Some(jurisdiction);
         }
-        if let Some(window) = &table.context_window {
-            provider.context_window = Some(document.check(window, |count| within("`context_window`", *count, COUNTS))?);
-        }
+        provider.context_window =
+            document.optional(&table.context_window, |count| within("`context_window`", *count, COUNTS))?;
         if let Some(cap) = &table.max_output_tokens {
             provider.max_output_tokens = document.check(cap, |count| within("`max_output_tokens`", *count, COUNTS))?;
         }
@@ -191,10 +190,10 @@ impl Provider {
     /// The table's preset, or else the defaults, at the table's address.
     fn starting_point(document: &Document, table: &schema::Provider) -> Result<Self, ConfigError> {
         let id = document.check(&table.id, |id| label("`id`", id))?;
-        let base_url = table.base_url.as_ref().map(|url| document.check(url, |url| parse_base_url(url))).transpose()?;
+        let base_url = document.optional(&table.base_url, |url| parse_base_url(url))?;
         let known =
             |name: &String| presets::find(name).ok_or_else(|| unknown("preset", name, &presets::preset_names()));
-        let named = table.preset.as_ref().map(|name| document.check(name, known)).transpose()?;
+        let named = document.optional(&table.preset, known)?;
         let provider = match (named.or_else(|| presets::find(&id)), base_url) {
             (Some(preset), base_url) => preset.provider(&id, base_url, "a `base_url` such as"),
             (None, None) => Err("this table has no `base_url`; add it, or a `preset`".to_owned()),
@@ -214,21 +213,11 @@ pub fn secret_variables(providers: &[Provider]) -> impl Iterator<Item = &str> {
     declared.map(String::as_str).chain(built_in)
 }
 
-/// No name but `localhost` counts, since DNS could point it anywhere.
-pub(super) fn is_local_address(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default();
-    match host.trim_matches(['[', ']']).parse::<IpAddr>().map(|address| address.to_canonical()) {
-        Ok(IpAddr::V4(address)) => address.is_loopback() || address.is_private(),
-        Ok(IpAddr::V6(address)) => address.is_loopback() || address.is_unique_local(),
-        Err(_) => host == "localhost",
-    }
-}
-
 pub(super) fn parse_base_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or("the base URL must be a full http or https URL, such as https://llm.example.com/v1")?;
+    let url =
+        web_url(text).ok_or("the base URL must be a full http or https URL, such as https://llm.example.com/v1")?;
     let has_other_query = url.query_pairs().any(|(name, _)| name != "api-version");
-    if !url.username().is_empty() || url.password().is_some() || has_other_query || url.fragment().is_some() {
+    if has_credentials(&url) || has_other_query || url.fragment().is_some() {
         return Err(format!(
             "the base URL must hold no credentials, no fragment and no query but `api-version`; \
              put the key in the variable that `api_key_env` names, or in {API_KEY_ENV} with --base-url, and other \
@@ -242,27 +231,4 @@ pub(super) fn parse_base_url(text: &str) -> Result<Url, String> {
         return Err(format!("the base URL ends before the api's own path; remove /{api}, and choose the api `{api}`"));
     }
     Ok(url)
-}
-
-pub(super) fn label(what: &str, text: &str) -> Result<String, String> {
-    let text = text.trim();
-    if text.is_empty() || text.len() > 512 || text.contains(char::is_control) {
-        return Err(format!("{what} must be one line of 1 to 512 bytes"));
-    }
-    Ok(text.to_owned())
-}
-
-/// Many keys are valid identifiers too, so a name in mixed case must look like a word.
-pub(super) fn variable_name(what: &str, name: &str) -> Result<String, String> {
-    let is_identifier =
-        name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    let is_conventional =
-        name.split('_').all(|part| part.len() < 20 && (is_plain_name(part) || !part.contains(char::is_lowercase)));
-    if is_identifier && is_conventional {
-        Ok(name.to_owned())
-    } else {
-        Err(format!(
-            "{what} takes the name of an environment variable, such as MY_NAME, without `$` and never its value"
-        ))
-    }
 }

@@ -2,9 +2,10 @@
 
 use super::document::Document;
 use super::error::ConfigError;
-use super::provider::{Api, Provider, label};
+use super::provider::{Api, Provider};
 use super::schema;
 use super::spanned::Spanned;
+use super::values::label;
 use crate::tokens::{Factors, Prices, Rates};
 
 pub fn prices(document: &Document, table: &Spanned<schema::Prices>, api: Api) -> Result<Prices, ConfigError> {
@@ -85,7 +86,7 @@ pub fn require_factors(recipients: &[&Provider]) -> Result<(), String> {
 }
 
 fn optional(document: &Document, value: &Option<Spanned<f64>>) -> Result<Option<f64>, ConfigError> {
-    value.as_ref().map(|value| document.check(value, figure)).transpose()
+    document.optional(value, figure)
 }
 
 fn figure(value: &f64) -> Result<f64, String> {

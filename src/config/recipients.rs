@@ -3,8 +3,8 @@
 use super::document::{Document, Place, Role};
 use super::error::ConfigError;
 use super::listing::Entry;
-use super::provider::label;
 use super::schema::File;
+use super::values::label;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Aspect {

@@ -8,9 +8,11 @@ use serde_json::json;
 use super::document::{Document, Place};
 use super::error::{ConfigError, unknown};
 use super::listing::Entry;
-use super::provider::{API_KEY_ENV, Provider, label, parse_base_url};
+use super::provider::{API_KEY_ENV, Provider, parse_base_url};
 use super::schema::File;
+use super::spanned::Spanned;
 use super::units::within;
+use super::values::label;
 use super::{Flags, presets, rates};
 use crate::event::Purpose;
 use crate::tokens::Factors;
@@ -24,12 +26,18 @@ pub struct Wiring {
     pub output_limit: usize,
     pub working_window: Option<u64>,
     pub factors: Option<Factors>,
-    default_provider: Option<(String, Place)>,
-    fallback: Vec<(String, Place)>,
-    local: Option<(String, Place)>,
-    delegates: BTreeMap<Purpose, (String, Place)>,
+    default_provider: Option<Mention>,
+    fallback: Vec<Mention>,
+    local: Option<Mention>,
+    delegates: BTreeMap<Purpose, Mention>,
     /// Where each key, and each provider's table, was last set.
     places: BTreeMap<String, Place>,
+}
+
+/// A provider's id, where a setting names it.
+struct Mention {
+    id: String,
+    place: Place,
 }
 
 impl Default for Wiring {
@@ -51,20 +59,19 @@ impl Default for Wiring {
 impl Wiring {
     pub fn apply(&mut self, document: &Document, file: &File) -> Result<(), ConfigError> {
         let keys = keys(document, file);
-        if let Some((key, place)) = keys.first().filter(|_| document.role.only_restricts()) {
+        if let Some((key, place)) = keys.first() {
             let key = if key.starts_with("providers.") { "providers" } else { key };
-            let problem =
-                format!("this file can only restrict; move `{key}` to the operator's configuration (--config)");
-            return Err(place.clone().error(problem));
+            document.require_operator(&format!("`{key}`"), place)?;
         }
         self.places.extend(keys);
+        let mention = |id: &Spanned<String>| Mention { id: id.get_ref().clone(), place: document.place(id) };
         if let Some(id) = &file.routing.local {
-            self.local = Some((id.get_ref().clone(), document.place(id)));
+            self.local = Some(mention(id));
         }
         for (purpose, id) in
             [(Purpose::Compaction, &file.routing.compaction), (Purpose::Subagent, &file.routing.subagents)]
         {
-            self.delegates.extend(id.as_ref().map(|id| (purpose, (id.get_ref().clone(), document.place(id)))));
+            self.delegates.extend(id.as_ref().map(|id| (purpose, mention(id))));
         }
         if let Some(window) = &file.working_window {
             self.working_window =
@@ -78,7 +85,7 @@ impl Wiring {
             self.providers.push(provider);
         }
         if let Some(id) = &file.default_provider {
-            self.default_provider = Some((id.get_ref().clone(), document.place(id)));
+            self.default_provider = Some(mention(id));
         }
         if let Some(limit) = &file.output_limit {
             let limit = document.check(limit, |limit| within("`output_limit`", *limit, 100..=10_000_000))?;
@@ -86,7 +93,7 @@ impl Wiring {
         }
 
         if let Some(ids) = &file.routing.fallback {
-            self.fallback = ids.get_ref().iter().map(|id| (id.get_ref().clone(), document.place(id))).collect();
+            self.fallback = ids.get_ref().iter().map(mention).collect();
         }
         self.factors = rates::factors(document, &file.usage, self.factors.take())?;
         Ok(())
@@ -94,7 +101,7 @@ impl Wiring {
 
     /// Picks the run's provider and applies the flags to it, in `providers` too.
     pub fn choose(&mut self, flags: &Flags, notices: &mut Vec<String>) -> Result<Option<Provider>, ConfigError> {
-        if let Some((id, place)) = &self.default_provider {
+        if let Some(Mention { id, place }) = &self.default_provider {
             self.check_known(id, place)?;
         }
         let base_url = flags.base_url.as_deref().map(parse_base_url).transpose();
@@ -111,7 +118,7 @@ impl Wiring {
                 let provider = Provider::new(FLAG_PROVIDER_ID, base_url, UNNAMED_MODEL);
                 Provider { api_key_env: Some(API_KEY_ENV.to_owned()), ..provider }
             }
-            (None, None, Some((id, place)), _) => self.named(id, place, None, notices)?,
+            (None, None, Some(Mention { id, place }), _) => self.named(id, place, None, notices)?,
             (None, None, None, [only]) => only.clone(),
             (None, None, None, _) => return Ok(None),
         };
@@ -140,18 +147,20 @@ impl Wiring {
     }
 
     pub fn fallbacks(&self, first: Option<&Provider>) -> Result<Vec<Provider>, ConfigError> {
-        let others =
-            self.fallback.iter().filter(|(id, _)| first.is_none_or(|first| !first.id.eq_ignore_ascii_case(id)));
-        others.map(|(id, place)| self.routed(id, place)).collect()
+        let others = self
+            .fallback
+            .iter()
+            .filter(|Mention { id, .. }| first.is_none_or(|first| !first.id.eq_ignore_ascii_case(id)));
+        others.map(|Mention { id, place }| self.routed(id, place)).collect()
     }
 
     pub fn delegates(&self) -> Result<Vec<(Purpose, Provider)>, ConfigError> {
-        self.delegates.iter().map(|(purpose, (id, place))| Ok((*purpose, self.routed(id, place)?))).collect()
+        self.delegates.iter().map(|(purpose, Mention { id, place })| Ok((*purpose, self.routed(id, place)?))).collect()
     }
 
     /// If it is also the run's provider, the flags apply to it.
     pub fn local(&self) -> Result<Option<Provider>, ConfigError> {
-        let Some((id, place)) = &self.local else { return Ok(None) };
+        let Some(Mention { id, place }) = &self.local else { return Ok(None) };
         let provider = self.routed(id, place)?;
         if !provider.claims_local() {
             return Err(place.clone().error(format!(
@@ -193,10 +202,10 @@ impl Wiring {
             }
         }
         entries.extend([
-            entry("routing.local", json!(self.local.as_ref().map(|(id, _)| id))),
-            entry("routing.fallback", self.fallback.iter().map(|(id, _)| id.as_str()).collect()),
-            entry("routing.compaction", json!(self.delegates.get(&Purpose::Compaction).map(|(id, _)| id))),
-            entry("routing.subagents", json!(self.delegates.get(&Purpose::Subagent).map(|(id, _)| id))),
+            entry("routing.local", json!(self.local.as_ref().map(|Mention { id, .. }| id))),
+            entry("routing.fallback", self.fallback.iter().map(|Mention { id, .. }| id.as_str()).collect()),
+            entry("routing.compaction", json!(self.delegates.get(&Purpose::Compaction).map(|Mention { id, .. }| id))),
+            entry("routing.subagents", json!(self.delegates.get(&Purpose::Subagent).map(|Mention { id, .. }| id))),
             entry("working_window", json!(self.working_window)),
             entry("output_limit", json!(self.output_limit)),
             entry("usage", json!(self.factors)),

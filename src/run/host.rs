@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-pub const SIGNING_KEY_VARIABLE: &str = "COUNTERFOIL_SIGNING_KEY";
+pub use crate::config::SIGNING_KEY_VARIABLE;
 
 pub struct Host {
     pub current_dir: PathBuf,

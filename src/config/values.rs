@@ -1,0 +1,48 @@
+//! Checks on the kinds of text that many tables hold.
+
+use std::net::IpAddr;
+
+use reqwest::Url;
+
+use super::error::is_plain_name;
+
+pub(super) fn label(what: &str, text: &str) -> Result<String, String> {
+    let text = text.trim();
+    if text.is_empty() || text.len() > 512 || text.contains(char::is_control) {
+        return Err(format!("{what} must be one line of 1 to 512 bytes"));
+    }
+    Ok(text.to_owned())
+}
+
+/// Many keys are valid identifiers too, so a name in mixed case must look like a word.
+pub(super) fn variable_name(what: &str, name: &str) -> Result<String, String> {
+    let is_identifier =
+        name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let is_conventional =
+        name.split('_').all(|part| part.len() < 20 && (is_plain_name(part) || !part.contains(char::is_lowercase)));
+    if is_identifier && is_conventional {
+        Ok(name.to_owned())
+    } else {
+        Err(format!(
+            "{what} takes the name of an environment variable, such as MY_NAME, without `$` and never its value"
+        ))
+    }
+}
+
+/// No name but `localhost` counts, since DNS could point it anywhere.
+pub(super) fn is_local_address(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    match host.trim_matches(['[', ']']).parse::<IpAddr>().map(|address| address.to_canonical()) {
+        Ok(IpAddr::V4(address)) => address.is_loopback() || address.is_private(),
+        Ok(IpAddr::V6(address)) => address.is_loopback() || address.is_unique_local(),
+        Err(_) => host == "localhost",
+    }
+}
+
+pub(super) fn web_url(text: &str) -> Option<Url> {
+    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+}
+
+pub(super) fn has_credentials(url: &Url) -> bool {
+    !url.username().is_empty() || url.password().is_some()
+}
