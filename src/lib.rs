@@ -1,21 +1,21 @@
 //! A headless compliance runner for coding agents. Each module imports only those listed after it in
-//! `docs/architecture.md`.
+//! `docs/architecture.md`. Modules are public only for the binary, the tests and the benchmark.
 
-pub mod agent;
+mod agent;
 pub mod budget;
 pub mod changes;
-pub mod ci;
+mod ci;
 pub mod classify;
 pub mod cli;
 pub mod config;
-pub mod context;
+mod context;
 pub mod definitions;
 pub mod event;
 pub mod export;
 pub mod fold;
 pub mod hooks;
 pub mod journal;
-pub mod mcp;
+mod mcp;
 pub mod memory;
 pub mod message;
 pub mod outcome;
@@ -23,9 +23,9 @@ pub mod policy;
 pub mod provider;
 pub mod redact;
 pub mod run;
-pub mod sandbox;
+mod sandbox;
 pub mod signing;
 pub mod text;
 pub mod tokens;
-pub mod tools;
+mod tools;
 pub mod workspace;

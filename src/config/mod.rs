@@ -32,16 +32,16 @@ pub use access::parse_proxy;
 pub use content::Classification;
 pub use document::{Document, MAX_BYTES, Place, Role, built_in, built_in_names};
 pub use error::ConfigError;
-pub use hooks::HookSettings;
+use hooks::HookSettings;
 pub use listing::Entry;
 pub use mcp::{McpProgram, McpServer, McpTransport};
 pub use mcp_name::{McpName, is_tool_character};
-pub use organisation::Identity;
+use organisation::Identity;
 pub use pattern::Pattern;
 pub use presets::preset_names;
 pub use provider::{
-    API_KEY_ENV, Api, CapField, DEFAULT_CONTEXT_WINDOW, DEFAULT_MAX_OUTPUT_TOKENS, INPUT_API_KEY_ENV, Provider,
-    Software, secret_variables,
+    Api, CapField, DEFAULT_CONTEXT_WINDOW, DEFAULT_MAX_OUTPUT_TOKENS, INPUT_API_KEY_ENV, Provider, Software,
+    secret_variables,
 };
 pub use recipients::{AllowList, Aspect};
 pub use rules::{Permissions, Rule, RuleSet, TOOLS};

@@ -16,7 +16,7 @@ use crate::event::{self, Recipient};
 use crate::tokens::{Factors, Prices};
 
 /// Holds the key, if there is one, of the provider that `--base-url` defines.
-pub const API_KEY_ENV: &str = "COUNTERFOIL_API_KEY";
+pub(super) const API_KEY_ENV: &str = "COUNTERFOIL_API_KEY";
 /// In a CI job, the key of whichever provider is chosen.
 pub const INPUT_API_KEY_ENV: &str = "COUNTERFOIL_INPUT_API_KEY";
 pub const DEFAULT_CONTEXT_WINDOW: u64 = 128_000;

@@ -131,7 +131,10 @@ fn flags_choose_and_adjust_the_provider() {
 
     let base_url = Some("http://[::1]:8080/v1".to_owned());
     let fresh = chosen(Flags { base_url: base_url.clone(), ..Flags::default() });
-    assert_eq!((fresh.api_key_env.as_deref(), fresh.key_required, fresh.is_local()), (Some(API_KEY_ENV), false, true));
+    assert_eq!(
+        (fresh.api_key_env.as_deref(), fresh.key_required, fresh.is_local()),
+        (Some(provider::API_KEY_ENV), false, true)
+    );
     assert_eq!(fresh.recipient().host, "[::1]:8080");
     assert_eq!(chosen(Flags { base_url, provider: Some("main".into()), ..Flags::default() }).jurisdiction, None);
     assert!(settings(&[config(&format!("{PROVIDER}{}", PROVIDER.replace("main", "other")))]).provider.is_none());

@@ -10,7 +10,7 @@ use crate::text;
 use front_matter::FrontMatter;
 use tool_list::ToolList;
 
-pub const GENERAL_PURPOSE: &str = "general-purpose";
+const GENERAL_PURPOSE: &str = "general-purpose";
 const MAX_NAME_CHARS: usize = 100;
 const INDEX_DESCRIPTION_CHARS: usize = 160;
 /// For each of the two lists: so many bytes with descriptions, and as many again of bare names.

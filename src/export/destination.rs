@@ -24,8 +24,8 @@ pub struct Destination {
 
 impl Destination {
     /// Creates and locks the folder. Refuses one that holds any part of a bundle.
-    pub fn claim(dir: &Path) -> Result<Self, ExportError> {
-        let workspace = Path::new(".").canonicalize().map_err(at(dir))?;
+    pub fn claim(dir: &Path, workspace: &Path) -> Result<Self, ExportError> {
+        let workspace = workspace.canonicalize().map_err(at(dir))?;
         let (dir, created) = create(&workspace.join(dir), &workspace)?;
         if workspace.starts_with(&dir) {
             return Err(ExportError::HoldsWorkspace(dir));

@@ -57,7 +57,8 @@ impl Session {
     }
 
     fn seal(&self) -> Result<Sealed, ExportError> {
-        Draft::new(&self.journal, &self.key, Some("answer"), true)?.seal(Destination::claim(&self.out())?, &self.key)
+        Draft::new(&self.journal, &self.key, Some("answer"), true)?
+            .seal(Destination::claim(&self.out(), Path::new("."))?, &self.key)
     }
 
     fn holds(&self) -> bool {
@@ -127,10 +128,10 @@ fn a_journal_altered_during_the_run_is_not_signed() {
 #[test]
 fn a_folder_has_one_claimant_and_one_bundle() {
     let session = Session::start(Value::Null);
-    let first = Destination::claim(&session.out()).unwrap();
-    assert!(matches!(Destination::claim(&session.out()), Err(ExportError::Busy(_))));
+    let first = Destination::claim(&session.out(), Path::new(".")).unwrap();
+    assert!(matches!(Destination::claim(&session.out(), Path::new(".")), Err(ExportError::Busy(_))));
     Draft::new(&session.journal, &session.key, None, false).unwrap().seal(first, &session.key).unwrap();
-    assert!(Destination::claim(&session.out()).is_err());
+    assert!(Destination::claim(&session.out(), Path::new(".")).is_err());
     assert!(session.holds());
 }
 

@@ -31,7 +31,7 @@ pub fn chore_after<T>(
     let journal = past
         .map_or_else(|| Journal::create(&host.data_dir), |past| Journal::fork(&host.data_dir, past))
         .map_err(|error| Failure::new(ErrorCode::Journal, error))?;
-    let destination = claim(&journal.dir().join("bundle"))?;
+    let destination = claim(&journal.dir().join("bundle"), host)?;
     let recorder = Recorder::new(journal, secrets::redactor(host, settings, &key), observer);
     past.iter().for_each(|past| recorder.continue_from(&past.events));
     let mut started = SessionStarted::new(key.signer(), true);

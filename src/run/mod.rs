@@ -101,9 +101,9 @@ pub async fn run(
     };
     let journal = journal.map_err(|error| Failure::new(ErrorCode::Journal, error))?;
     let export = job.export.map(|dir| host.current_dir.join(dir));
-    let (destination, export_failure) = match export.as_deref().map(claim).transpose() {
+    let (destination, export_failure) = match export.as_deref().map(|dir| claim(dir, host)).transpose() {
         Ok(Some(destination)) => (destination, None),
-        other => (claim(&journal.dir().join("bundle"))?, other.err()),
+        other => (claim(&journal.dir().join("bundle"), host)?, other.err()),
     };
     let settings = job.sources.resolve(host);
     let recorder = Recorder::new(
@@ -195,6 +195,6 @@ async fn off_thread<T: Send + 'static>(
     spawn_blocking(work).await.map_err(|crash| Failure::new(ErrorCode::Configuration, crash))?
 }
 
-fn claim(dir: &Path) -> Result<Destination, Failure> {
-    Destination::claim(dir).map_err(|error| Failure::new(ErrorCode::Export, error))
+fn claim(dir: &Path, host: &Host) -> Result<Destination, Failure> {
+    Destination::claim(dir, &host.current_dir).map_err(|error| Failure::new(ErrorCode::Export, error))
 }

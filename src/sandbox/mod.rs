@@ -24,7 +24,7 @@ pub mod trusted;
 
 use std::ffi::OsString;
 use std::io::{self, Seek, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
@@ -186,7 +186,8 @@ impl Sandbox {
     }
 
     /// The commands' `TMPDIR`.
-    pub fn temp_dir(&self) -> &Path {
+    #[cfg(test)]
+    pub fn temp_dir(&self) -> &std::path::Path {
         self.temp.path()
     }
 

@@ -5,6 +5,7 @@ mod files;
 mod processes;
 
 use std::fs;
+use std::path::Path;
 
 use super::*;
 
