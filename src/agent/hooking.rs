@@ -7,7 +7,7 @@ use super::{Conversation, ToolGate, prompt};
 use crate::context::History;
 use crate::event::{Content, HookResult, Payload, Purpose, Verdict, label};
 use crate::fold::cut;
-use crate::hooks::{Handler, Kind, Occasion, Outcome, assignments};
+use crate::hooks::{Handler, Kind, Occasion, Outcome, Subagent, assignments};
 use crate::outcome::{Ending, ErrorCode, Failure, Reason};
 use crate::redact::{self, names_a_secret};
 
@@ -65,7 +65,7 @@ impl ToolGate<'_> {
         let (event, kind, source) = (occasion.event().to_owned(), label(&handler.kind), handler.source.clone());
         let started = Payload::HookStarted { event, kind, source };
         let id = format!("hook-{}", self.recorder.record(started, None)?.seq);
-        let agent = self.role.map(|role| (role.id, role.name));
+        let agent = self.role.map(|role| Subagent { id: role.id, name: role.name });
         let mut ran = match handler.kind {
             Kind::Command if handler.in_background => {
                 self.hooks.detach(handler, &occasion, agent);
@@ -84,8 +84,7 @@ impl ToolGate<'_> {
                     }
                     other => other,
                 };
-                answer
-                    .map(|answer| self.hooks.read_answer(handler, &occasion, answer.as_deref().map_err(String::as_str)))
+                answer.map(|answer| Outcome::of_answer(answer.as_deref().map_err(String::as_str), handler, &occasion))
             }
         };
         if let Ok(outcome) = &mut ran {
@@ -124,7 +123,7 @@ impl ToolGate<'_> {
         handler: &Handler,
         occasion: Occasion<'_>,
     ) -> Result<Result<String, String>, Ending> {
-        let (mut raw, agent) = (String::new(), self.role.map(|role| (role.id, role.name)));
+        let (mut raw, agent) = (String::new(), self.role.map(|role| Subagent { id: role.id, name: role.name }));
         let mut question = self.hooks.question(handler, &occasion, agent, &mut |text| {
             raw.extend([text.as_str(), "\n"]);
             self.recorder.redactor().text(text);

@@ -43,6 +43,14 @@ pub struct Hooks {
     exports: RefCell<String>,
 }
 
+/// The sub-agent in which an occasion arose.
+#[derive(Clone, Copy)]
+pub struct Subagent<'a> {
+    /// Of the call that started it.
+    pub id: &'a str,
+    pub name: &'a str,
+}
+
 /// An `async` command that is due.
 pub struct Detached {
     pub handler: Handler,
@@ -83,12 +91,11 @@ impl Hooks {
         found
     }
 
-    /// `agent` is the id and the name of the sub-agent in which the occasion arose.
     pub async fn run_command(
         &self,
         handler: &Handler,
         occasion: &Occasion<'_>,
-        agent: Option<(&str, &str)>,
+        agent: Option<Subagent<'_>>,
     ) -> Outcome {
         let mut exports = String::new();
         let run = async {
@@ -115,8 +122,8 @@ impl Hooks {
     }
 
     /// Leaves the command to whoever waits in [`Self::next_detached`].
-    pub fn detach(&self, handler: &Handler, occasion: &Occasion, agent: Option<(&str, &str)>) {
-        let (parent_call, input) = (agent.map(|(id, _)| id.to_owned()), self.input(occasion, agent));
+    pub fn detach(&self, handler: &Handler, occasion: &Occasion, agent: Option<Subagent<'_>>) {
+        let (parent_call, input) = (agent.map(|agent| agent.id.to_owned()), self.input(occasion, agent));
         self.detached.borrow_mut().push(Detached { handler: handler.clone(), parent_call, input });
         self.has_detached.notify_one();
     }
@@ -157,7 +164,7 @@ impl Hooks {
         &self,
         handler: &Handler,
         occasion: &Occasion,
-        agent: Option<(&str, &str)>,
+        agent: Option<Subagent<'_>>,
         vet: &mut dyn FnMut(&mut String),
     ) -> String {
         let mut input = self.input(occasion, agent);
@@ -170,12 +177,7 @@ impl Hooks {
         }
     }
 
-    /// `answer` is the model's reply to `question`, or why there is none.
-    pub fn read_answer(&self, handler: &Handler, occasion: &Occasion, answer: Result<&str, &str>) -> Outcome {
-        Outcome::of_answer(answer, handler, occasion)
-    }
-
-    fn input(&self, occasion: &Occasion, agent: Option<(&str, &str)>) -> Value {
+    fn input(&self, occasion: &Occasion, agent: Option<Subagent<'_>>) -> Value {
         let Surroundings { workspace, session, transcript, .. } = &self.surroundings;
         let mut input = occasion.fields(workspace);
         input["hook_event_name"] = json!(occasion.event());
@@ -183,7 +185,7 @@ impl Hooks {
         input["transcript_path"] = json!(transcript.to_string_lossy());
         input["cwd"] = json!(workspace.to_string_lossy());
         input["permission_mode"] = json!("default");
-        if let Some((id, name)) = agent {
+        if let Some(Subagent { id, name }) = agent {
             (input["agent_id"], input["agent_type"]) = (json!(id), json!(name));
         }
         if let Occasion::SubagentStop { .. } = occasion {

@@ -217,7 +217,8 @@ impl Outcome {
         outcome
     }
 
-    pub(super) fn of_answer(answer: Result<&str, &str>, handler: &Handler, occasion: &Occasion) -> Self {
+    /// `answer` is the model's reply to the handler's question, or why there is none.
+    pub fn of_answer(answer: Result<&str, &str>, handler: &Handler, occasion: &Occasion) -> Self {
         // Models wrap their JSON in prose or a fence.
         let parse = |text: &str| serde_json::from_str::<Answer>(text.get(text.find('{')?..=text.rfind('}')?)?).ok();
         match answer.and_then(|text| parse(text).ok_or("the model's reply was not {\"ok\": ..., \"reason\": ...}")) {
