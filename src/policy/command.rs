@@ -37,8 +37,10 @@ impl CommandLine {
     pub fn may_run(&self, pattern: &str) -> Hit {
         let (program, arguments) = pattern.split_at(pattern.find(' ').unwrap_or(pattern.len()));
         let pattern = format!("{}{arguments}", wrappers::base_name(program));
-        // Other agents spell "and any arguments" as `:*`, and a restriction written so must not be void.
-        let with_arguments = format!("{} *", pattern.trim_end_matches(":*").trim_end_matches(" *"));
+        // Other agents spell "and any arguments" as `:*` or `.*`, and a restriction written so must not be void.
+        let start =
+            pattern.strip_suffix(".*").filter(|start| start.ends_with(char::is_alphanumeric)).unwrap_or(&pattern);
+        let with_arguments = format!("{} *", start.trim_end_matches(":*").trim_end_matches(" *"));
         let fixed_start = with_arguments.split('*').next().unwrap_or_default();
 
         let mut hit = if self.runs.is_incomplete { Hit::Maybe } else { Hit::No };

@@ -32,6 +32,19 @@ fn a_denial_that_could_match_nothing_is_refused() {
 }
 
 #[test]
+fn a_denial_may_end_as_a_regular_expression_does() {
+    let job = Job::new();
+    for (pattern, line, is_denied) in [
+        ("git push.*", "git push origin main", true),
+        ("git push.*", "git pull", false),
+        ("rm -r .*", "rm -r .git", true),
+        ("rm -r .*", "rm -r target", false),
+    ] {
+        assert_eq!(denying(&job, "bash", pattern, line).stdout.starts_with("deny: "), is_denied, "{pattern}: {line}");
+    }
+}
+
+#[test]
 fn a_denial_covers_both_ways_to_store_an_accent_and_can_name_a_comma() {
     let job = Job::new();
     for (pattern, path) in [
