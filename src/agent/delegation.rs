@@ -54,12 +54,12 @@ impl ToolGate<'_> {
             let names: Vec<&str> = self.definitions.agents.iter().map(|agent| agent.name.as_str()).collect();
             return Ok(Output::of(Err(format!(
                 "No such agent. There are: {}",
-                cut::head(&names.join(", "), self.output_limit)
+                cut::head(&names.join(", "), self.settings.output_limit)
             ))));
         };
         let role = Role { id: call_id, name, purpose: Purpose::Subagent, allows: &|tool| agent.allows(tool) };
         let answer = self.run_as(role, prompt::for_subagent(&agent.prompt, self.briefing), task).await?;
-        Ok(Output::of(answer.map(|answer| match cut::head(&answer, self.output_limit) {
+        Ok(Output::of(answer.map(|answer| match cut::head(&answer, self.settings.output_limit) {
             start if start.len() < answer.len() => format!("{start}\n[the answer was cut here]"),
             _ => answer,
         })))
@@ -99,6 +99,8 @@ impl ToolGate<'_> {
 
     pub(super) fn skill(&self, name: &str) -> Output {
         let skill = self.definitions.skills.iter().find(|skill| skill.name == name).ok_or("No such skill.");
-        Output::of(skill.map(|skill| format!("{}:\n{}", skill.source, cut::head(&skill.body, self.output_limit))))
+        Output::of(
+            skill.map(|skill| format!("{}:\n{}", skill.source, cut::head(&skill.body, self.settings.output_limit))),
+        )
     }
 }

@@ -45,7 +45,7 @@ impl Agent<'_> {
             self.tools.interrupt.check()?;
             self.tools.recorder.record(Payload::ApprovalGranted(approval.clone()), None)?;
             let mut note = prompt::approved(call);
-            note.truncate(note.floor_char_boundary(self.tools.output_limit));
+            note.truncate(note.floor_char_boundary(self.tools.settings.output_limit));
             conversation.tell(self.tools.recorder, Author::Runner, note)?;
             conversation.history.apply(&self.tools.pass(call, Some(approved)).await?);
         }

@@ -49,7 +49,7 @@ impl ToolGate<'_> {
             )));
         }
         let remarks = merged.block.iter_mut().chain(&mut merged.context).map(|text| (text, TEXT_CHARS));
-        for (text, limit) in remarks.chain(merged.output.iter_mut().map(|text| (text, self.output_limit))) {
+        for (text, limit) in remarks.chain(merged.output.iter_mut().map(|text| (text, self.settings.output_limit))) {
             let is_admitted = self.screen.admits(text)?;
             // Redaction would not know half a secret.
             if text.len() > limit {

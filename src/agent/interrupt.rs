@@ -5,11 +5,12 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use crate::config::Settings;
 use crate::outcome::{Ending, Reason};
 
 tokio::task_local! {
-/// An earlier deadline for one piece of work.
-static OWN_DEADLINE: Instant;
+    /// An earlier deadline for one piece of work.
+    static OWN_DEADLINE: Instant;
 }
 
 #[derive(Clone)]
@@ -17,16 +18,19 @@ pub struct Interrupt {
     signal: watch::Receiver<Option<i32>>,
     started: Instant,
     timeout: Duration,
+    /// How to get more time.
+    remedy: String,
 }
 
 impl Interrupt {
     pub fn new(signal: watch::Receiver<Option<i32>>) -> Self {
-        Self { signal, started: Instant::now(), timeout: Duration::ZERO }
+        Self { signal, started: Instant::now(), timeout: Duration::ZERO, remedy: String::new() }
     }
 
     /// Counts from the start of the run.
-    pub fn set_timeout(&mut self, timeout: Duration) {
-        self.timeout = timeout;
+    pub fn set_timeout(&mut self, settings: &Settings) {
+        self.timeout = Duration::from_millis(settings.limits.timeout_ms);
+        self.remedy.clone_from(&settings.remedies.timeout);
     }
 
     pub fn time_left(&self) -> Duration {
@@ -74,7 +78,7 @@ impl Interrupt {
     fn ending(&self) -> Ending {
         let timeout = humantime::format_duration(self.timeout);
         let timed_out =
-            || Ending::Limit(Reason::Timeout, format!("the work was not done after {timeout}: raise --timeout"));
+            || Ending::Limit(Reason::Timeout, format!("the work was not done after {timeout}: {}", self.remedy));
         self.signal().map_or_else(timed_out, Ending::Signal)
     }
 }

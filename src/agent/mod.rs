@@ -142,7 +142,8 @@ impl Agent<'_> {
 
     /// The loop, for the session's agent and for sub-agents.
     async fn work(&self, conversation: &mut Conversation) -> Result<String, Ending> {
-        let ToolGate { recorder, model, max_iterations, .. } = *self.tools;
+        let ToolGate { recorder, model, settings, .. } = *self.tools;
+        let max_iterations = settings.limits.max_iterations;
         let mut repetition = Repetition::default();
         let (mut cut_calls, mut answers) = (0, (0, 0));
         for _ in 0..max_iterations {
@@ -177,7 +178,8 @@ impl Agent<'_> {
                 return Err(Ending::Limit(Reason::Looping, advice + ": change the prompt or the policy"));
             }
         }
-        let advice = format!("the work was not done after {max_iterations} turns: raise --max-iterations");
+        let advice =
+            format!("the work was not done after {max_iterations} turns: {}", settings.remedies.max_iterations);
         Err(Ending::Limit(Reason::MaxIterations, advice))
     }
 }

@@ -8,8 +8,9 @@ use super::screen::NO_LOCAL_MODEL;
 use super::spending::Spending;
 use super::{Conversation, Interrupt, Recorder, Route, Routes, ToolGate, prompt};
 use crate::budget::{InputSize, Reservation, must_be_truncated};
+use crate::config::Settings;
 use crate::context::Projection;
-use crate::event::{Author, Ceiling, Content, Limits, Payload, Purpose};
+use crate::event::{Author, Ceiling, Content, Payload, Purpose};
 use crate::message::{Call, Stop};
 use crate::outcome::{Ending, ErrorCode, Failure};
 use crate::policy::Policy;
@@ -27,7 +28,7 @@ pub struct ModelGate<'a> {
     pub(super) interrupt: &'a Interrupt,
     pub(super) spending: Spending<'a>,
     pub(super) routes: Routes,
-    pub working_window: Option<u64>,
+    pub(super) settings: &'a Settings,
     recording: Option<Recording>,
     policy: &'a Policy,
 }
@@ -54,18 +55,10 @@ impl<'a> ModelGate<'a> {
         interrupt: &'a Interrupt,
         routes: Routes,
         policy: &'a Policy,
-        limits: &Limits,
+        settings: &'a Settings,
         recording: Option<Recording>,
     ) -> Self {
-        Self {
-            recorder,
-            interrupt,
-            spending: Spending::new(recorder, limits),
-            recording,
-            routes,
-            policy,
-            working_window: None,
-        }
+        Self { recorder, interrupt, spending: Spending::new(recorder, settings), recording, routes, policy, settings }
     }
 
     pub(super) async fn ask(&self, conversation: &mut Conversation, gate: &ToolGate<'_>) -> Result<Turn, Ending> {
@@ -145,8 +138,8 @@ impl<'a> ModelGate<'a> {
             }
             if pause >= self.interrupt.time_left() {
                 failure.message.push_str(&format!(
-                    "; a wait of {seconds} s for the next attempt would pass the timeout: run again later, or raise \
-                     --timeout"
+                    "; a wait of {seconds} s for the next attempt would pass the timeout: run again later, or {}",
+                    self.settings.remedies.timeout
                 ));
                 return Ok(Err(failure));
             }

@@ -6,30 +6,31 @@ use std::collections::BTreeMap;
 use tokio::sync::Notify;
 
 use super::{Conversation, Recorder, prompt};
-use crate::budget::{InputSize, Ledger, Reservation, Tariff, USEFUL_REPLY};
-use crate::event::{Ceiling, Content, Event, Limits, Payload, Purpose, Recipient, Totals, Usage};
+use crate::budget::{Account, InputSize, Ledger, Reservation, Tariff, USEFUL_REPLY};
+use crate::config::Settings;
+use crate::event::{Ceiling, Content, Event, Payload, Purpose, Recipient, Totals, Usage};
 use crate::outcome::{Ending, ErrorCode, Failure, Reason};
 use crate::provider::Bill;
 use crate::tokens::Tokens;
 
 pub(super) struct Spending<'a> {
     recorder: &'a Recorder<'a>,
+    settings: &'a Settings,
     ledger: RefCell<Ledger>,
     settled: Notify,
     /// `None` once the warning has been given.
     warn_at: Cell<Option<f64>>,
-    limits_cost: bool,
     told_of_unpriced_writes: Cell<bool>,
 }
 
 impl<'a> Spending<'a> {
-    pub fn new(recorder: &'a Recorder<'a>, limits: &Limits) -> Self {
+    pub fn new(recorder: &'a Recorder<'a>, settings: &'a Settings) -> Self {
         Self {
             recorder,
+            settings,
             settled: Notify::new(),
-            ledger: RefCell::new(Ledger::new(limits)),
-            warn_at: Cell::new(Some(limits.warn_at)),
-            limits_cost: limits.max_cost.is_some(),
+            ledger: RefCell::new(Ledger::new(&settings.limits)),
+            warn_at: Cell::new(Some(settings.limits.warn_at)),
             told_of_unpriced_writes: Cell::new(false),
         }
     }
@@ -163,7 +164,7 @@ impl<'a> Spending<'a> {
         let problem = |effect| {
             format!("provider `{}` reports cache writes, so {effect}: add `cache_write` to its prices", recipient.id)
         };
-        if self.limits_cost {
+        if self.settings.limits.max_cost.is_some() {
             return Err(Failure::new(ErrorCode::Configuration, problem("`max_cost` cannot be held")));
         }
         if !self.told_of_unpriced_writes.replace(true) {
@@ -181,13 +182,14 @@ impl<'a> Spending<'a> {
     }
 
     pub fn exceeded(&self, ceiling: Ceiling, cause: &str) -> Ending {
-        let account = self.ledger.borrow().account(ceiling);
-        let (spent, limit) = (account.spent, account.limit);
-        let mut advice = match ceiling {
-            Ceiling::SessionTokens => format!("{spent} tokens of {limit} are spent, and {cause}: raise --budget"),
-            Ceiling::MaxCost => format!("the cost is {spent:.6} of {limit}, and {cause}: raise max_cost"),
-            Ceiling::MaxGco2e => format!("CO₂e is {spent:.6} g of {limit}, and {cause}: raise max_gco2e"),
+        let Account { spent, limit, .. } = self.ledger.borrow().account(ceiling);
+        let remedies = &self.settings.remedies;
+        let (state, remedy) = match ceiling {
+            Ceiling::SessionTokens => (format!("{spent} tokens of {limit} are spent"), &remedies.session_tokens),
+            Ceiling::MaxCost => (format!("the cost is {spent:.6} of {limit}"), &remedies.max_cost),
+            Ceiling::MaxGco2e => (format!("CO₂e is {spent:.6} g of {limit}"), &remedies.max_gco2e),
         };
+        let mut advice = format!("{state}, and {cause}: {remedy}");
         let Totals { charged, total, .. } = self.recorder.totals();
         if charged > total {
             advice.push_str(

@@ -12,6 +12,7 @@ use super::{Approved, Interrupt, ModelGate, Recall, Recorder, Screen, unmask};
 use crate::budget::likely_tokens;
 use crate::changes::Tracker;
 use crate::classify::Classifier;
+use crate::config::{Settings, TOOLS};
 use crate::definitions::Definitions;
 use crate::event::{ClassifiedBy, Content, Event, Payload, Purpose, Scope, Shaping, ToolStatus, Verdict};
 use crate::hooks::{Hooks, Occasion, Outcome};
@@ -26,6 +27,7 @@ use crate::workspace::Workspace;
 pub struct ToolGate<'a> {
     pub recorder: &'a Recorder<'a>,
     pub interrupt: &'a Interrupt,
+    pub settings: &'a Settings,
     pub policy: &'a Policy,
     pub screen: &'a Screen<'a>,
     pub workspace: &'a Workspace,
@@ -40,8 +42,6 @@ pub struct ToolGate<'a> {
     pub specs: &'a [ToolSpec],
     /// What every agent is told of its surroundings.
     pub briefing: &'a str,
-    pub output_limit: usize,
-    pub max_iterations: u64,
     pub role: Option<Role<'a>>,
 }
 
@@ -86,7 +86,7 @@ impl ToolGate<'_> {
     pub(super) async fn pass(&self, call: &Call, approved: Option<&Approved>) -> Result<Event, Ending> {
         self.interrupt.check()?;
         let started = Instant::now();
-        let known = crate::config::TOOLS.contains(&call.name.as_str()) || self.is_mcp(&call.name);
+        let known = TOOLS.contains(&call.name.as_str()) || self.is_mcp(&call.name);
         let (call_id, tool) = (call.id.clone(), if known { &call.name } else { "unknown" }.to_owned());
         let arguments = serde_json::from_str(&call.arguments).ok().filter(|value| nests_within(value, MAX_NESTING));
         let arguments = arguments.unwrap_or_else(|| Value::from(call.arguments.as_str()));
@@ -247,13 +247,14 @@ impl ToolGate<'_> {
             }
             (_, Action::Skill { name }) => self.skill(&name),
             (_, Action::Mcp { tool, arguments }) => {
-                self.interrupt.guard(self.servers.call(&tool, arguments, self.output_limit)).await?
+                self.interrupt.guard(self.servers.call(&tool, arguments, self.settings.output_limit)).await?
             }
             (_, action) => self.interrupt.guard(self.tools.run(action)).await?,
         };
         if let Some(Folded { bytes, redactions }) = folded {
             // Without folding, no more than the limit would have been sent.
-            let saved_tokens = likely_tokens(bytes.min(self.output_limit as u64).saturating_sub(text.len() as u64));
+            let saved_tokens =
+                likely_tokens(bytes.min(self.settings.output_limit as u64).saturating_sub(text.len() as u64));
             let folded = Payload::ContextShaped { action: Shaping::Folded, results: 1, saved_tokens, before: None };
             self.recorder.record_redacted(folded, redactions)?;
         }

@@ -5,5 +5,5 @@ mod ledger;
 mod repetition;
 
 pub use bound::{InputBound, InputSize, likely_tokens, must_be_truncated, whole_bound};
-pub use ledger::{Ledger, Reservation, Tariff, USEFUL_REPLY};
+pub use ledger::{Account, Ledger, Reservation, Tariff, USEFUL_REPLY};
 pub use repetition::Repetition;

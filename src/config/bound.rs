@@ -80,11 +80,13 @@ pub struct Bound<T> {
     /// The policy file that set `value`.
     pub fixed_by: Option<Place>,
     pub set_at: Option<Place>,
+    /// A file that allows no more than `value`, whatever a flag says.
+    held_at: Option<Place>,
 }
 
 impl<T: Narrow> Bound<T> {
     pub fn new(key: &'static str, value: T) -> Self {
-        Self { key, value, fixed_by: None, set_at: None }
+        Self { key, value, fixed_by: None, set_at: None, held_at: None }
     }
 
     fn set(&mut self, wanted: T, place: Place, role: Role, notices: &mut Vec<String>) {
@@ -99,9 +101,13 @@ impl<T: Narrow> Bound<T> {
                 return;
             }
         }
+        if wanted != self.value {
+            self.held_at = None;
+        }
         self.value = wanted;
         self.set_at = Some(place.clone());
         if role == Role::Policy {
+            self.held_at = Some(place.clone());
             self.fixed_by = Some(place);
         }
     }
@@ -114,6 +120,9 @@ impl<T: Narrow> Bound<T> {
             let limit = self.set_at.as_ref().map_or("by default".to_owned(), |earlier| format!("at {earlier}"));
             notices.push(format!("{place} cannot widen `{}`, which is limited {limit}", self.key));
         }
+        if narrowed == wanted {
+            self.held_at = Some(place.clone());
+        }
         if narrowed != self.value {
             if let Some(earlier) = &self.set_at {
                 notices.push(format!(
@@ -122,6 +131,17 @@ impl<T: Narrow> Bound<T> {
                 ));
             }
             (self.value, self.set_at) = (narrowed, Some(place));
+        }
+    }
+
+    /// How to raise this limit: by its flag, unless it has none or a file holds it down.
+    pub fn remedy(&self, flag: Option<&str>) -> String {
+        match (self.held_at.as_ref(), flag) {
+            (None, Some(flag)) => format!("raise {flag}"),
+            (held_at, _) => {
+                let place = held_at.or(self.set_at.as_ref()).map(|place| format!(" at {place}"));
+                format!("raise `{}`{}", self.key, place.unwrap_or_default())
+            }
         }
     }
 

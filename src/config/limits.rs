@@ -12,7 +12,7 @@ use super::schema::{Access, Budget, File, Sandbox};
 use super::spanned::Spanned;
 use super::units::{COUNTS, check_timeout, parse_duration, parse_tokens, within};
 use super::values::variable_name;
-use super::{Flags, MemorySettings, SIGNING_KEY_VARIABLE, SandboxSettings, rates};
+use super::{Flags, MemorySettings, Remedies, SIGNING_KEY_VARIABLE, SandboxSettings, rates};
 use crate::event::Limits;
 
 pub struct Bounds {
@@ -113,6 +113,16 @@ impl Bounds {
             warn_at: self.warn_at.value,
             max_iterations: self.max_iterations.value,
             timeout_ms: u64::try_from(self.timeout.value.as_millis()).unwrap_or(u64::MAX),
+        }
+    }
+
+    pub fn remedies(&self) -> Remedies {
+        Remedies {
+            session_tokens: self.session_tokens.remedy(Some("--budget")),
+            max_cost: self.max_cost.remedy(None),
+            max_gco2e: self.max_gco2e.remedy(None),
+            max_iterations: self.max_iterations.remedy(Some("--max-iterations")),
+            timeout: self.timeout.remedy(Some("--timeout")),
         }
     }
 

@@ -86,6 +86,7 @@ pub struct Settings {
     pub output_limit: usize,
     pub factors: Option<Factors>,
     pub limits: Limits,
+    pub remedies: Remedies,
     pub sandbox: SandboxSettings,
     pub permissions: Permissions,
     pub allow_lists: Vec<AllowList>,
@@ -109,6 +110,16 @@ impl Settings {
     pub fn local_provider(&self) -> Option<&Provider> {
         self.local.as_ref().or(self.provider.as_ref().filter(|provider| provider.claims_local()))
     }
+}
+
+/// What to tell the operator when a run reaches each limit, such as "raise --budget".
+#[derive(Debug, Clone)]
+pub struct Remedies {
+    pub session_tokens: String,
+    pub max_cost: String,
+    pub max_gco2e: String,
+    pub max_iterations: String,
+    pub timeout: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -181,6 +192,7 @@ pub fn resolve(documents: &[Document], flags: &Flags) -> Result<Settings, Config
         output_limit: wiring.output_limit,
         factors: wiring.factors,
         limits: bounds.limits(),
+        remedies: bounds.remedies(),
         sandbox: bounds.sandbox(),
         path_patterns: layers.iter().flat_map(RuleSet::path_patterns).chain(content.path_patterns).collect(),
         permissions: Permissions { layers, commands_are_harmless },

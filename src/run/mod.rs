@@ -28,7 +28,6 @@ mod setup;
 mod timestamp;
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use tokio::task::spawn_blocking;
 
@@ -127,7 +126,7 @@ pub async fn run(
         let resume = resume?;
         let (settings, files) = settings?;
         settings.notices.iter().for_each(|notice| observer.notice(notice));
-        interrupt.set_timeout(Duration::from_millis(settings.limits.timeout_ms));
+        interrupt.set_timeout(&settings);
         let (read_task, inputs) = (job.task, files.clone());
         let task = interrupt.guard(off_thread(move || read_task(&inputs))).await??;
         resume.iter().try_for_each(|resume| resume.check_has_task(&task.prompt))?;

@@ -11,7 +11,7 @@ use crate::agent::{self, Acceptance, Agent, Interrupt, ModelGate, Recall, Record
 use crate::changes::Tracker;
 use crate::config::Settings;
 use crate::definitions::Definitions;
-use crate::event::{Layer, Limits, SessionStarted, Verdict};
+use crate::event::{Layer, SessionStarted, Verdict};
 use crate::hooks::Hooks;
 use crate::journal::TRANSCRIPT;
 use crate::mcp::Servers;
@@ -33,9 +33,7 @@ pub struct Ready {
     specs: Vec<ToolSpec>,
     servers: Servers,
     hooks: Hooks,
-    limits: Limits,
-    working_window: Option<u64>,
-    output_limit: usize,
+    settings: Settings,
     policy: Policy,
     workspace: Workspace,
     tools: Tools,
@@ -149,10 +147,8 @@ pub async fn prepare(
         specs,
         servers,
         hooks,
-        limits: settings.limits,
-        working_window: settings.working_window,
-        output_limit: settings.output_limit,
         memory: Store::open(&host.data_dir, workspace.clone(), settings.memory),
+        settings,
         policy,
         workspace,
         tools,
@@ -184,8 +180,7 @@ impl Ready {
             self.watch.tracker.before_write().await.map_err(Failure::from)?;
             return Ok(memory.remember(text)?);
         }
-        let model = &mut ModelGate::new(recorder, interrupt, self.routes, policy, &self.limits, self.recording);
-        model.working_window = self.working_window;
+        let model = &ModelGate::new(recorder, interrupt, self.routes, policy, &self.settings, self.recording);
         let tools = &ToolGate {
             recorder,
             interrupt,
@@ -194,7 +189,7 @@ impl Ready {
             memory,
             workspace: &self.workspace,
             tools: &self.tools,
-            output_limit: self.output_limit,
+            settings: &self.settings,
             tracker: &self.watch.tracker,
             model,
             definitions: &self.definitions,
@@ -202,7 +197,6 @@ impl Ready {
             servers: &self.servers,
             hooks: &self.hooks,
             briefing: &self.briefing,
-            max_iterations: self.limits.max_iterations,
             role: None,
         };
         let (earlier, _turn) = self.resume.map(|resume| (resume.earlier, resume.turn)).unzip();

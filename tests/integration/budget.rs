@@ -134,6 +134,27 @@ fn a_request_that_could_pass_the_budget_is_never_sent() {
 }
 
 #[test]
+fn a_limit_that_no_flag_can_raise_names_its_file() {
+    let stops = |job: &Job, args: &[&str], reason, advice| {
+        let model = Model::script([Reply::bash("true"), Reply::bash("sleep 60")]);
+        job.run(&model, args).says(advice).ended(reason, 4);
+    };
+    let job = Job::new();
+    job.write("../low.toml", "[budget]\nsession_tokens = 500");
+    let in_policy = "raise `budget.session_tokens` at ../low.toml:2";
+    for (budget, advice) in [("9m", in_policy), ("500", in_policy), ("400", "raise --budget")] {
+        stops(&job, &["--policy", "../low.toml", "--budget", budget], "budget_exceeded", advice);
+    }
+    stops(&job, &["--config", "../low.toml"], "budget_exceeded", "raise --budget");
+
+    job.write(".counterfoil/config.toml", "[budget]\nmax_iterations = 1");
+    let in_project = "raise `budget.max_iterations` at .counterfoil/config.toml:2";
+    stops(&job, &["--max-iterations", "1"], "max_iterations", in_project);
+    job.write(".counterfoil/config.toml", "[budget]\ntimeout = \"1s\"");
+    stops(&job, &[], "timeout", "raise `budget.timeout` at .counterfoil/config.toml:2");
+}
+
+#[test]
 fn a_budget_too_small_for_one_request_spends_nothing() {
     let model = Model::script([Reply::done()]);
     assert_eq!(
