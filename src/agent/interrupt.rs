@@ -13,7 +13,6 @@ tokio::task_local! {
     static OWN_DEADLINE: Instant;
 }
 
-#[derive(Clone)]
 pub struct Interrupt {
     signal: watch::Receiver<Option<i32>>,
     started: Instant,

@@ -207,9 +207,9 @@ fn read_prompt(given: Option<String>, from_file: Option<String>) -> Result<Strin
 pub fn execute(job: Job, format: Format, host: &Host, listener: &dyn Fn(&Event)) -> anyhow::Result<Finished> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let finished = runtime.block_on(async {
-        let interrupt = Interrupt::new(watch_signals()?);
+        let mut interrupt = Interrupt::new(watch_signals()?);
         let console = Console::new(format, host, listener);
-        let finished = run::run(job, host, &console, interrupt.clone()).await?;
+        let finished = run::run(job, host, &console, &mut interrupt).await?;
         console.close(&finished, &interrupt).await;
         Ok(finished)
     });

@@ -89,7 +89,7 @@ pub async fn run(
     job: Job,
     host: &Host,
     observer: &dyn Observer,
-    mut interrupt: Interrupt,
+    interrupt: &mut Interrupt,
 ) -> Result<Finished, Failure> {
     let key = SigningKey::load(host.variable(SIGNING_KEY_VARIABLE), &host.data_dir)
         .map_err(|error| Failure::new(ErrorCode::Configuration, error))?;
@@ -139,7 +139,7 @@ pub async fn run(
     // Without its start, a run's ending would stand alone in the journal, or pass for an earlier run's.
     recorder.record(Payload::SessionStarted(Box::new(started)), None)?;
     let result = match ready {
-        Ok(ready) => ready.run(&recorder, &interrupt).await,
+        Ok(ready) => ready.run(&recorder, interrupt).await,
         Err(ending) => Err(ending),
     };
 

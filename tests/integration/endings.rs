@@ -94,6 +94,15 @@ fn a_closed_stdout_does_not_stop_the_work_or_the_bundle() {
 }
 
 #[test]
+fn a_slow_reader_gets_all_of_stdout() {
+    let (job, model) = (Job::new(), Model::script([Reply::text(&"long ".repeat(60_000))]));
+    let child = start(&job, &model, &[]);
+    wait_until(|| job.path("../out/evidence/SHA256SUMS.minisig").exists());
+    sleep(Duration::from_millis(1500));
+    Run::from(child.wait_with_output().unwrap()).ended("completed", 0);
+}
+
+#[test]
 fn a_reader_that_never_reads_cannot_keep_the_run_alive() {
     let (job, model) = (Job::new(), Model::script([Reply::text(&"long ".repeat(60_000))]));
     let mut child = start(&job, &model, &["--timeout", "3s"]);
