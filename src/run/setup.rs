@@ -140,7 +140,7 @@ pub async fn prepare(
         recorder.journal().set_workspace(workspace.root()).map_err(|error| Failure::new(ErrorCode::Journal, error))?;
     }
     Ok(Ready {
-        prompt: task.prompt + &task.acceptance.brief(),
+        prompt: task.prompt,
         acceptance: task.acceptance,
         briefing,
         definitions,
@@ -200,6 +200,8 @@ impl Ready {
             role: None,
         };
         let (earlier, _turn) = self.resume.map(|resume| (resume.earlier, resume.turn)).unzip();
-        Agent { tools, acceptance: &self.acceptance }.run(&indexes, self.prompt, earlier).await
+        Agent { tools, acceptance: &self.acceptance }
+            .run(&indexes, self.prompt + &self.acceptance.brief(), earlier)
+            .await
     }
 }

@@ -89,6 +89,13 @@ fn remember_calls_no_model_and_needs_no_provider() {
 }
 
 #[test]
+fn remember_stores_nothing_but_the_operators_words() {
+    let job = Job::new();
+    assert_eq!(job.cli(&["-p", "/remember Port 8123 is taken", "--check", "true"]).code, 0);
+    assert_eq!(job.sh("tail -n 1 .counterfoil/memory/*"), "Port 8123 is taken\n");
+}
+
+#[test]
 fn memory_that_is_switched_off_is_not_offered() {
     let (job, model) = (Job::new(), Model::script([write("user", "8123"), Reply::done()]));
     job.write(".counterfoil/config.toml", "[memory]\nenabled = false").run(&model, &[]).ended("denied", 3);
