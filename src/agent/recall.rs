@@ -24,7 +24,7 @@ impl Recall<'_> {
     pub fn index(&self) -> Result<String, Failure> {
         let recorder = self.screen.recorder;
         let index = self.store.index(self.screen.classifier).map_err(unusable)?;
-        index.notices.iter().for_each(|notice| recorder.notice(notice));
+        recorder.notices(&index.notices);
         for entry in index.expired {
             recorder.record(Payload::MemoryForgotten { entry: entry.clone(), cause: Forgotten::Expired }, None)?;
             self.store.delete(&entry).map_err(unusable)?;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::screen::NO_LOCAL_MODEL;
 use crate::event::{Content, Event, Payload, Redactions, SessionEnded, ToolStatus, Totals, Verdict};
 use crate::journal::{Journal, Mark};
-use crate::outcome::{Ending, ErrorCode, Failure, Refusals};
+use crate::outcome::{Ending, Failure, Refusals};
 use crate::redact::Redactor;
 
 tokio::task_local! {
@@ -91,7 +91,7 @@ impl<'a> Recorder<'a> {
             content.as_mut().and_then(|content| content.opaque.take_if(|opaque| !self.redactor.may_store(opaque)));
         let appended =
             self.journal.borrow_mut().append(payload, content, redactions, PARENT_CALL.try_with(String::clone).ok());
-        let mut event = appended.map_err(|error| Failure::new(ErrorCode::Journal, error))?;
+        let mut event = appended?;
         if let (Some(content), Some(_)) = (&mut event.content, &unstored) {
             content.opaque = unstored;
         }
@@ -144,6 +144,10 @@ impl<'a> Recorder<'a> {
 
     pub fn notice(&self, text: &str) {
         self.observer.notice(text);
+    }
+
+    pub fn notices(&self, texts: &[String]) {
+        texts.iter().for_each(|text| self.notice(text));
     }
 
     pub fn is_sensitive(&self) -> bool {

@@ -28,6 +28,7 @@ impl Route {
     }
 }
 
+#[derive(Default)]
 pub struct Routes {
     /// The first choice, then its fallbacks.
     usual: Vec<Rc<Route>>,

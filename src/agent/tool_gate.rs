@@ -315,8 +315,7 @@ pub fn decide(
     let Some(place) = action.path().map(|path| workspace.locate(path)) else {
         return (policy.decide(tool, Subject::None), None);
     };
-    let (named, resolved) = (place.named.as_str(), place.resolved.as_str());
-    let decision = policy.decide(tool, Subject::Path { named, resolved, outside: place.outside, hidden: place.hidden });
+    let decision = policy.decide(tool, place.subject());
     match screen::file(classifier, workspace, &place).filter(|_| decision.verdict != Verdict::Deny) {
         Some(_) if !has_local_model => {
             (Decision { verdict: Verdict::Deny, rule: format!("built-in: {NO_LOCAL_MODEL}") }, None)

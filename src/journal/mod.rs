@@ -16,6 +16,7 @@ pub use wanted::Wanted;
 pub use write::{Journal, Mark};
 
 use crate::event::Event;
+use crate::outcome::{ErrorCode, Failure};
 
 pub const JOURNAL: &str = "journal.jsonl";
 pub const TRANSCRIPT: &str = "transcript.jsonl";
@@ -45,4 +46,10 @@ pub struct Entry {
 pub struct JournalError {
     dir: PathBuf,
     cause: io::Error,
+}
+
+impl From<JournalError> for Failure {
+    fn from(error: JournalError) -> Self {
+        Self::new(ErrorCode::Journal, error)
+    }
 }

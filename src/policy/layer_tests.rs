@@ -163,7 +163,7 @@ fn assert_no_wider(before: &Settings, after: &Settings) {
     assert!(PATHS.iter().all(|path| new.paths.is_match(path) >= old.paths.is_match(path)));
 
     let (old, new) = (Policy::new(before), Policy::new(after));
-    let paths = PATHS.map(|path| Subject::Path { named: path, resolved: path, outside: false, hidden: false });
+    let paths = PATHS.map(Subject::inside);
     let calls = paths.into_iter().flat_map(|path| [("read", path), ("write", path)]);
     for (tool, subject) in calls.chain(LINES.map(|line| ("bash", Subject::Command(line)))) {
         assert!(new.decide(tool, subject).verdict >= old.decide(tool, subject).verdict, "{tool} {subject:?}");

@@ -10,12 +10,10 @@ mod shell;
 mod tests;
 mod wrappers;
 
-pub use command::{CommandLine, Hit};
-pub use paths::forced_ask;
-
 use std::sync::Arc;
 
-pub use paths::holds_secrets;
+pub use command::{CommandLine, Hit};
+pub use paths::{forced_ask, holds_secrets};
 
 use crate::config::{AllowList, McpName, Pattern, Rule, RuleSet, Settings, TOOLS};
 use crate::event::{self, Layer, Recipient, Verdict};
@@ -38,6 +36,13 @@ pub enum Subject<'a> {
         hidden: bool,
     },
     None,
+}
+
+impl<'a> Subject<'a> {
+    /// A path in the workspace that passes no link.
+    pub fn inside(relative: &'a str) -> Self {
+        Self::Path { named: relative, resolved: relative, outside: false, hidden: false }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -131,12 +136,11 @@ impl Policy {
 
     /// Whether `grep` and `glob` may look at a file: `read` is allowed, and no pattern of theirs restricts it.
     pub fn searchable(&self, relative_path: &str) -> bool {
-        let subject = Subject::Path { named: relative_path, resolved: relative_path, outside: false, hidden: false };
         let restricted = self
             .rules("grep")
             .chain(self.rules("glob"))
             .any(|rule| rule.verdict != Verdict::Allow && rule.pattern.is_some() && covers_path(rule, relative_path));
-        !restricted && self.judge("read", subject).0 == Verdict::Allow
+        !restricted && self.judge("read", Subject::inside(relative_path)).0 == Verdict::Allow
     }
 
     fn rules<'a>(&'a self, tool: &str) -> impl Iterator<Item = &'a Rule> {

@@ -1,12 +1,14 @@
 //! Calls that wait for approval, and the signed records that grant it.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, SubsecRound, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::resume::{Found, refusal};
+use super::resume::Found;
+use super::unusable;
 use crate::agent::Approved;
 use crate::context::standing;
 use crate::event::{Approval, Content, Event, Payload};
@@ -52,7 +54,7 @@ impl Ask {
     /// The call, if the record holds exactly what would run.
     pub fn exact(&self) -> Result<Call, Failure> {
         let unknown =
-            |why| refusal(format!("call {} cannot be approved, as {why}: resume with a new prompt", self.seq));
+            |why| unusable(format!("call {} cannot be approved, as {why}: resume with a new prompt", self.seq));
         let arguments = self.content.as_ref().and_then(|content| content.arguments.as_ref());
         let arguments = arguments.ok_or_else(|| unknown("its content was erased"))?.to_string();
         if markers(&arguments).next().is_some() {
@@ -84,21 +86,21 @@ impl Found {
     /// Returns the record's path.
     pub fn approve(&self, ask: &Ask, by: &str, key: &SigningKey) -> Result<PathBuf, Failure> {
         let record = Record { approves: self.subject(ask), by: by.to_owned(), at: Utc::now().trunc_subsecs(0) };
-        let json = serde_json::to_string_pretty(&record).map_err(refusal)? + "\n";
+        let json = serde_json::to_string_pretty(&record).map_err(unusable)? + "\n";
         let signature = key.sign(json.as_bytes(), "counterfoil approval", &format!("head={}", record.approves.head));
         let (folder, [path, signature_path]) = (self.dir.join(FOLDER), self.paths(ask));
         // Nothing signs this folder, so a bundle may bring links in it.
         if folder.is_symlink() {
-            return Err(refusal(format!("{} is a symbolic link: remove it", folder.display())));
+            return Err(unusable(format!("{} is a symbolic link: remove it", folder.display())));
         }
         let replace = |path: &Path, text: &str| {
             let _ = fs::remove_file(path);
-            std::io::Write::write_all(&mut File::create_new(path)?, text.as_bytes())
+            File::create_new(path)?.write_all(text.as_bytes())
         };
         fs::create_dir_all(&folder)
             .and_then(|()| replace(&signature_path, &signature))
             .and_then(|()| replace(&path, &json))
-            .map_err(|cause| refusal(format!("cannot write {}: {cause}", path.display())))?;
+            .map_err(|cause| unusable(format!("cannot write {}: {cause}", path.display())))?;
         Ok(path)
     }
 
@@ -117,7 +119,8 @@ impl Found {
 pub(super) fn granted(found: &Found) -> Result<Vec<Approved>, Failure> {
     let check = |ask: Ask| {
         let [path, signature_path] = found.paths(&ask);
-        let void = |why: &str| refusal(format!("{} {why}: approve the call again, or remove the file", path.display()));
+        let void =
+            |why: &str| unusable(format!("{} {why}: approve the call again, or remove the file", path.display()));
         let read = |path: &Path| {
             let file = path.is_file().then(|| File::open(path).ok()).flatten();
             file.and_then(|file| text::read(file, RECORD_BYTES).ok())

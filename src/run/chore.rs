@@ -1,13 +1,13 @@
 //! Work that calls no model, such as a change to memory. It gets a session and a signed bundle like any run.
 
-use super::{End, Host, SIGNING_KEY_VARIABLE, claim, secrets};
+use super::end::End;
+use super::{Host, identity, opening, secrets};
 use crate::agent::{Observer, Recorder};
 use crate::config::Settings;
 use crate::event::{Payload, SessionStarted};
 use crate::export::Draft;
-use crate::journal::{Journal, Past};
+use crate::journal::Past;
 use crate::outcome::{Ending, ErrorCode, Failure};
-use crate::signing::SigningKey;
 
 pub fn chore<T>(
     host: &Host,
@@ -26,16 +26,15 @@ pub fn chore_after<T>(
     observer: &dyn Observer,
     work: impl FnOnce(&Recorder<'_>) -> Result<T, Failure>,
 ) -> Result<T, Failure> {
-    let key = SigningKey::load(host.variable(SIGNING_KEY_VARIABLE), &host.data_dir)
-        .map_err(|error| Failure::new(ErrorCode::Configuration, error))?;
-    let journal = past
-        .map_or_else(|| Journal::create(&host.data_dir), |past| Journal::fork(&host.data_dir, past))
-        .map_err(|error| Failure::new(ErrorCode::Journal, error))?;
-    let destination = claim(&journal.dir().join("bundle"), host)?;
+    let key = host.signing_key()?;
+    let journal = opening::journal(host, past)?;
+    let destination = opening::own_destination(&journal, host)?;
     let recorder = Recorder::new(journal, secrets::redactor(host, settings, &key), observer);
-    past.iter().for_each(|past| recorder.continue_from(&past.events));
+    if let Some(past) = past {
+        recorder.continue_from(&past.events);
+    }
     let mut started = SessionStarted::new(key.signer(), true);
-    started.identity = super::identity::claimed(host);
+    started.identity = identity::claimed(host);
     started.sources = settings.map(|settings| settings.sources.clone()).unwrap_or_default();
     let done = recorder.record(Payload::SessionStarted(Box::new(started)), None).and_then(|_| work(&recorder));
     // The failure's own words may name what was to be forgotten.

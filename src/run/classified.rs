@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::sync::mpsc;
 
+use super::unusable;
 use crate::classify::Classifier;
 use crate::config::Classification;
-use crate::outcome::{ErrorCode, Failure};
+use crate::outcome::Failure;
 use crate::sandbox::git::Repository;
 use crate::workspace::{Entry, Next, Workspace};
 
@@ -31,8 +32,7 @@ pub fn index(
         }
         Ok(index.classifier)
     };
-    build()
-        .map_err(|error| Failure::new(ErrorCode::Configuration, format!("cannot read the classified files: {error}")))
+    build().map_err(|error| unusable(format!("cannot read the classified files: {error}")))
 }
 
 struct Index<'a> {

@@ -7,9 +7,8 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::sandbox::git::{GitError, Repository};
+use crate::workspace::MAX_LINKS;
 
-/// Linux gives up at the same count.
-pub const MAX_LINKS: usize = 40;
 const MAX_LINK_BYTES: u64 = 4096;
 
 #[derive(Debug, thiserror::Error)]

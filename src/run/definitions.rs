@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Host;
-use super::project::{ProjectFiles, Text, unusable};
+use super::project::{ProjectFiles, Text};
+use super::{Host, unusable};
 use crate::definitions::{Agent, Definitions, Invalid, Skill};
 use crate::event::{Layer, Source};
 use crate::outcome::Failure;
@@ -20,8 +20,7 @@ const MAX_SOURCES: usize = 100;
 const MAX_NOTICES: usize = 10;
 
 pub fn load(host: &Host, files: &ProjectFiles, workspace: &Workspace) -> Result<Definitions, Failure> {
-    let home = host.variable("HOME").map(PathBuf::from).filter(|home| home.is_absolute());
-    let shared = home.iter().flat_map(|home| [home.join(".claude"), home.join(".agents")]);
+    let shared = host.home().into_iter().flat_map(|home| [home.join(".claude"), home.join(".agents")]);
     let own = host.config_dir.clone().into_iter().chain(shared);
     let roots: Vec<PathBuf> = own.chain(PROJECT_FOLDERS.map(PathBuf::from)).collect();
 

@@ -2,8 +2,7 @@
 
 use serde_json::json;
 
-use super::project::unusable;
-use super::{Host, SIGNING_KEY_VARIABLE, secrets};
+use super::{Host, SIGNING_KEY_VARIABLE, secrets, unusable};
 use crate::agent;
 use crate::classify::Classifier;
 use crate::config::{Classification, Settings};
@@ -34,9 +33,7 @@ pub fn explain(settings: &Settings, host: &Host, tool: &str, argument: &str) -> 
         false => Action::parse(tool, &arguments).map_err(unusable)?,
     };
     let key = SigningKey::existing(host.variable(SIGNING_KEY_VARIABLE), &host.data_dir).map_err(unusable)?;
-    let mut hidden = vec![host.data_dir.clone()];
-    hidden.extend(key.as_ref().and_then(SigningKey::path).map(|path| host.current_dir.join(path)));
-    hidden.extend(secrets::files(&settings.providers));
+    let hidden = secrets::hidden_paths(host, settings, key.as_ref());
     let workspace = Workspace::open(&host.current_dir, hidden).map_err(unusable)?;
     let Classification { paths, markers } = &settings.classification;
     let classifier = Classifier::new(paths.clone(), markers).map_err(unusable)?;

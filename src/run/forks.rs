@@ -5,7 +5,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::{BufReader, ErrorKind};
 use std::path::Path;
 
-use super::resume::refusal;
+use super::unusable;
 use crate::event::{Approval, Event, Payload};
 use crate::journal::{JOURNAL, Past, Reader, Stored, StoredError};
 use crate::outcome::Failure;
@@ -24,14 +24,14 @@ impl Forks {
         let mut seen: HashSet<String> = past.events.iter().filter_map(run_begun).collect();
         seen.insert(past.chain.session.clone());
         let mut events = Vec::new();
-        for stored in Stored::list(data_dir).map_err(refusal)? {
+        for stored in Stored::list(data_dir).map_err(unusable)? {
             if stored.session != past.chain.session || seen.contains(&stored.run) {
                 continue;
             }
             let path = stored.dir.join(JOURNAL);
             let journal = match File::open(&path) {
                 Err(cause) if cause.kind() == ErrorKind::NotFound => continue,
-                opened => opened.map_err(|cause| refusal(StoredError::Io { path, cause }))?,
+                opened => opened.map_err(|cause| unusable(StoredError::Io { path, cause }))?,
             };
             let mut is_new = false;
             // A kill may have torn the last line.
@@ -49,7 +49,7 @@ impl Forks {
         let uses = |event: &Event| matches!(&event.payload, Payload::ApprovalGranted(its) if its == approval);
         let Some(at) = self.events.iter().position(uses) else { return Ok(()) };
         let run = self.events[..at].iter().rev().find_map(run_begun).unwrap_or_default();
-        Err(refusal(format!(
+        Err(unusable(format!(
             "run {run} has already used the approval of call {}: go on with `--resume {run}`, or approve the call \
              again to repeat it",
             approval.request_seq
@@ -63,13 +63,14 @@ fn run_begun(event: &Event) -> Option<String> {
 
 fn take_turn(session: &str, data_dir: &Path) -> Result<File, Failure> {
     let folder = data_dir.join("resuming");
-    let failed = |cause| refusal(format!("cannot lock a file in {}: {cause}; check its permissions", folder.display()));
+    let failed =
+        |cause| unusable(format!("cannot lock a file in {}: {cause}; check its permissions", folder.display()));
     let file = fs::create_dir_all(&folder).and_then(|()| File::create(folder.join(sha256(session.as_bytes()))));
     let file = file.map_err(failed)?;
     match file.try_lock() {
         Ok(()) => Ok(file),
         Err(TryLockError::WouldBlock) => {
-            Err(refusal("another resume of this session is running, on the same budget: wait until it has ended"))
+            Err(unusable("another resume of this session is running, on the same budget: wait until it has ended"))
         }
         Err(TryLockError::Error(cause)) => Err(failed(cause)),
     }

@@ -5,7 +5,6 @@ use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::path::Path;
 
 use super::Host;
-use crate::sandbox::git::Repository;
 use crate::text;
 
 /// Git follows no more.
@@ -13,7 +12,7 @@ const MAX_SYMBOLIC_REFS: usize = 5;
 const POINTER_BYTES: u64 = 8 << 10;
 
 pub(super) fn head(workspace: &Path, host: &Host) -> Option<String> {
-    let git = Repository::find(workspace, host.variable("PATH").unwrap_or_default())?;
+    let git = host.repository(workspace)?;
     from_files(git.top()).unwrap_or_else(|_| {
         let id = git.output(&["rev-parse", "--verify", "HEAD"], b"").ok()?;
         Some(String::from_utf8_lossy(&id).trim().to_owned())

@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::project::unusable;
-use super::{Host, SIGNING_KEY_VARIABLE, secrets};
+use super::{Host, SIGNING_KEY_VARIABLE, secrets, unusable};
 use crate::config::Settings;
 use crate::event::{Layer, Source};
 use crate::hooks::{Hooks, HooksFile, MAX_BYTES, Surroundings};
@@ -26,7 +25,7 @@ pub fn load(
     transcript: &Path,
 ) -> Result<Hooks, Failure> {
     let ours = host.config_dir.as_ref().map(|dir| dir.join("hooks.json"));
-    let home = host.variable("HOME").map(Path::new).filter(|home| home.is_absolute() && settings.hooks.claude_settings);
+    let home = host.home().filter(|_| settings.hooks.claude_settings);
     let paths: Vec<PathBuf> = ours.into_iter().chain(home.map(|home| home.join(".claude/settings.json"))).collect();
 
     let mut hooks = Hooks::default();
@@ -114,6 +113,6 @@ fn surroundings(
 
 /// The hooks that a run in the current directory would have, to be listed or checked.
 pub fn inspect(host: &Host, settings: &Settings) -> Result<Hooks, Failure> {
-    let workspace = Workspace::open(&host.current_dir, vec![host.data_dir.clone()]).map_err(unusable)?;
+    let workspace = host.workspace().map_err(unusable)?;
     load(host, settings, &workspace, "", Path::new(""))
 }

@@ -2,7 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use super::unusable;
+use crate::outcome::Failure;
+use crate::sandbox::git::Repository;
+use crate::signing::SigningKey;
+use crate::workspace::{Workspace, WorkspaceError};
 
 pub use crate::config::SIGNING_KEY_VARIABLE;
 
@@ -25,5 +31,23 @@ impl Host {
     /// A variable's text without the line break that pasting leaves.
     pub fn text(&self, name: &str) -> Option<&str> {
         self.variable(name)?.to_str().map(str::trim).filter(|text| !text.is_empty())
+    }
+
+    /// The operator's key or else this machine's, which is made on first use.
+    pub fn signing_key(&self) -> Result<SigningKey, Failure> {
+        SigningKey::load(self.variable(SIGNING_KEY_VARIABLE), &self.data_dir).map_err(unusable)
+    }
+
+    pub(super) fn home(&self) -> Option<&Path> {
+        self.variable("HOME").map(Path::new).filter(|home| home.is_absolute())
+    }
+
+    pub(super) fn repository(&self, folder: &Path) -> Option<Repository> {
+        Repository::find(folder, self.variable("PATH").unwrap_or_default())
+    }
+
+    /// The current directory, for work outside a run.
+    pub(super) fn workspace(&self) -> Result<Workspace, WorkspaceError> {
+        Workspace::open(&self.current_dir, vec![self.data_dir.clone()])
     }
 }

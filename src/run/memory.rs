@@ -5,8 +5,7 @@ use std::path::Path;
 
 use super::commit::Commit;
 use super::erase::{self, Erasure};
-use super::project::unusable;
-use super::{Host, Sources, chore, classified};
+use super::{Host, Sources, chore, classified, unusable};
 use crate::agent::{Observer, Recorder};
 use crate::classify::Classifier;
 use crate::config::{MemorySettings, Settings};
@@ -43,7 +42,7 @@ impl<'a> Desk<'a> {
     }
 
     fn with(settings: Option<Settings>, host: &'a Host, observer: &'a dyn Observer) -> Result<Self, Failure> {
-        let workspace = Workspace::open(&host.current_dir, vec![host.data_dir.clone()]).map_err(unusable)?;
+        let workspace = host.workspace().map_err(unusable)?;
         let off = MemorySettings { enabled: false, project: false, retention_days: None };
         let store = Store::open(&host.data_dir, workspace.clone(), settings.as_ref().map_or(off, |all| all.memory));
         Ok(Self { store, host, observer, workspace, settings, trusted_commit: None })
@@ -147,7 +146,7 @@ impl<'a> Desk<'a> {
     }
 
     fn git(&self) -> Option<Repository> {
-        Repository::find(self.workspace.root(), self.host.variable("PATH").unwrap_or_default())
+        self.host.repository(self.workspace.root())
     }
 
     fn journalled<T>(&self, work: impl FnOnce(&Recorder<'_>) -> Result<T, Failure>) -> Result<T, Failure> {

@@ -3,8 +3,8 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::Host;
-use super::project::{ProjectFiles, Text, unusable};
+use super::project::{ProjectFiles, Text};
+use super::{Host, unusable};
 use crate::config::MAX_BYTES;
 use crate::outcome::Failure;
 use crate::signing::PublicKey;

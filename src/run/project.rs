@@ -4,14 +4,13 @@ use std::fs::File;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use super::Host;
-use super::commit::{Commit, MAX_LINKS};
+use super::commit::Commit;
+use super::{Host, unusable};
 use crate::event::{Layer, Source};
-use crate::outcome::{ErrorCode, Failure};
-use crate::sandbox::git::Repository;
+use crate::outcome::Failure;
 use crate::signing::sha256;
 use crate::text;
-use crate::workspace::{INSTRUCTION_FILES, MAX_INSTRUCTION_BYTES, Workspace};
+use crate::workspace::{INSTRUCTION_FILES, MAX_INSTRUCTION_BYTES, MAX_LINKS, Workspace};
 
 #[derive(Debug, Clone)]
 pub struct ProjectFiles {
@@ -36,7 +35,8 @@ impl Text {
 impl ProjectFiles {
     pub fn open(workspace: &Workspace, trusted_ref: Option<&str>, host: &Host) -> Result<Self, Failure> {
         let find = |name: &str| {
-            let repository = Repository::find(workspace.root(), host.variable("PATH").unwrap_or_default())
+            let repository = host
+                .repository(workspace.root())
                 .ok_or_else(|| unusable("--trusted-ref needs a git repository; run in a clone, or leave it out"))?;
             Commit::find(repository, name)
                 .map_err(|error| unusable(format!("cannot use --trusted-ref {name}: {error}")))
@@ -113,10 +113,6 @@ impl ProjectFiles {
         let read = |name: &&str| self.read(workspace, name, MAX_INSTRUCTION_BYTES).transpose();
         INSTRUCTION_FILES.iter().find_map(read).transpose()
     }
-}
-
-pub(super) fn unusable(problem: impl std::fmt::Display) -> Failure {
-    Failure::new(ErrorCode::Configuration, problem)
 }
 
 fn committed(commit: &Commit, path: &Path, limit: u64) -> io::Result<Option<String>> {

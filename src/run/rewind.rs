@@ -10,14 +10,13 @@ use serde::Serialize;
 
 use super::chore::chore_after;
 use super::patch::{holds_secret, keep_versions};
-use super::{Host, SIGNING_KEY_VARIABLE, secrets};
+use super::{Host, secrets};
 use crate::agent::Observer;
 use crate::changes::{ChangeError, Manifest, Restore, Step};
 use crate::config::Settings;
 use crate::event::{Author, Event, Payload};
 use crate::journal::{JOURNAL, Past, Reader, Stored, StoredError};
 use crate::outcome::{ErrorCode, Failure};
-use crate::signing::SigningKey;
 use crate::workspace::{Workspace, WorkspaceError};
 
 #[derive(Debug, thiserror::Error)]
@@ -28,8 +27,8 @@ pub enum RewindError {
     Workspace(#[from] WorkspaceError),
     #[error("nothing was changed: {0}")]
     Plan(#[from] ChangeError),
-    #[error("{}", .0.message)]
-    Run(Failure),
+    #[error(transparent)]
+    Run(#[from] Failure),
     #[error("there is no prompt {0}; leave out --to to list the prompts")]
     NoPrompt(usize),
     #[error("an earlier rewind dropped what led to prompt {0}; choose another prompt, or add --files")]
@@ -92,7 +91,7 @@ pub struct Timeline {
 
 impl Timeline {
     pub fn open(host: &Host, id: &str) -> Result<Self, RewindError> {
-        let workspace = Workspace::open(&host.current_dir, vec![host.data_dir.clone()])?;
+        let workspace = host.workspace()?;
         let stored = Stored::find(&host.data_dir, id, workspace.root())?;
         Ok(Self { past: stored.read()?, stored, workspace })
     }
@@ -134,8 +133,7 @@ impl Timeline {
         let files = restore.changes.len();
         let done = chore_after(Some(&self.past), host, Some(settings), observer, |recorder| {
             keep_versions(&restore.changes, recorder).map_err(|error| Failure::new(ErrorCode::Export, error))?;
-            let marked = recorder.journal().set_workspace(self.workspace.root());
-            marked.map_err(|error| Failure::new(ErrorCode::Journal, error))?;
+            recorder.journal().set_workspace(self.workspace.root())?;
             recorder.record(Payload::Rewound { to_seq, conversation, files }, None)?;
             restore.apply(&self.workspace).map_err(|error| {
                 Failure::new(ErrorCode::Changes, format!("the rewind stopped halfway: {error}; repeat it with --force"))
@@ -144,7 +142,7 @@ impl Timeline {
             let (session, run) = (journal.session().to_owned(), journal.run().to_owned());
             Ok(Rewound { session, run, conversation, files, dir: journal.dir().display().to_string() })
         });
-        done.map_err(RewindError::Run)
+        Ok(done?)
     }
 
     fn plan(&self, runs: &[Stored], to_seq: u64, force: bool) -> Result<Restore, RewindError> {
@@ -207,8 +205,7 @@ fn check_later_work(restore: &Restore, force: bool, host: &Host, settings: &Sett
     if !force {
         return Err(RewindError::LaterWork(restore.later_work.iter().cloned().collect()));
     }
-    let key = SigningKey::load(host.variable(SIGNING_KEY_VARIABLE), &host.data_dir)
-        .map_err(|error| RewindError::Run(Failure::new(ErrorCode::Configuration, error)))?;
+    let key = host.signing_key()?;
     let redactor = secrets::redactor(host, Some(settings), &key);
     let mut overwritten = restore.changes.iter().filter(|change| restore.later_work.contains(&change.path));
     let unsavable = overwritten.find(|change| {

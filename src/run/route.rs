@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use super::Host;
+use super::{Host, unusable};
 use crate::agent::{Route, Routes};
 use crate::config::{self, Provider, Settings};
 use crate::event::Recipient;
-use crate::outcome::{Ending, ErrorCode, Failure};
+use crate::outcome::{Ending, Failure};
 use crate::policy::Policy;
 use crate::provider::{Model, Replay, Server, Window};
 use crate::redact::Redactor;
@@ -60,7 +60,7 @@ fn none_chosen(settings: &Settings) -> Failure {
     } else {
         format!("Give --provider, or set default_provider, to one of {}", declared.join(", "))
     };
-    Failure::new(ErrorCode::Configuration, format!("no provider is chosen. {advice}"))
+    unusable(format!("no provider is chosen. {advice}"))
 }
 
 /// Stands in for the chosen provider, if there is one, with its limits and figures.

@@ -3,8 +3,8 @@
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use super::project::{ProjectFiles, Text, unusable};
-use super::{Host, organisation};
+use super::project::{ProjectFiles, Text};
+use super::{Host, organisation, unusable};
 use crate::config::{self, Document, Flags, Place, Role, Settings};
 use crate::outcome::Failure;
 use crate::workspace::Workspace;

@@ -4,11 +4,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use tokio::task::spawn_blocking;
+
+use super::opening::Inputs;
 use super::patch::Watch;
+use super::project::Text;
+use super::ready::{Ready, to_remember};
 use super::resume::Resume;
-use super::{Host, ProjectFiles, Task, classified, definitions, hooks, mcp, off_thread, route, secrets};
-use crate::agent::{self, Acceptance, Agent, Interrupt, ModelGate, Recall, Recorder, Routes, Screen, ToolGate};
+use super::{Host, ProjectFiles, ReadTask, Task, classified, definitions, head, hooks, mcp, route, secrets, unusable};
+use crate::agent::{self, Interrupt, Recorder, Routes};
 use crate::changes::Tracker;
+use crate::classify::Classifier;
 use crate::config::Settings;
 use crate::definitions::Definitions;
 use crate::event::{Layer, SessionStarted, Verdict};
@@ -18,190 +24,211 @@ use crate::mcp::Servers;
 use crate::memory::Store;
 use crate::message::ToolSpec;
 use crate::outcome::{Ending, ErrorCode, Failure};
-use crate::policy::{Decision, Policy, Subject};
-use crate::provider::Recording;
+use crate::policy::{Policy, Subject};
+use crate::provider::{Recording, Replay};
 use crate::sandbox::git::Repository;
 use crate::sandbox::{Confinement, PathTest, Sandbox};
 use crate::tools::{History, Tools};
 use crate::workspace::Workspace;
 
-pub struct Ready {
-    prompt: String,
-    acceptance: Acceptance,
-    briefing: String,
-    definitions: Definitions,
-    specs: Vec<ToolSpec>,
-    servers: Servers,
-    hooks: Hooks,
-    settings: Settings,
-    policy: Policy,
-    workspace: Workspace,
-    tools: Tools,
-    memory: Store,
-    routes: Routes,
-    pub watch: Watch,
-    resume: Option<Resume>,
-    recording: Option<Recording>,
-}
-
 /// Fills `started` as the facts become known, so that a failed start is on record too.
 pub async fn prepare(
-    (task, resume): (Task, Option<Resume>),
-    settings: Settings,
-    files: &ProjectFiles,
-    mut hidden: Vec<PathBuf>,
+    read_task: ReadTask,
+    Inputs { settings, files, resume, hidden }: Inputs,
     host: &Host,
     recorder: &Recorder<'_>,
+    interrupt: &mut Interrupt,
     started: &mut SessionStarted,
 ) -> Result<Ready, Ending> {
-    let policy = Policy::new(&settings);
-    started.replayed = task.replay.is_some();
-    started.limits = Some(settings.limits);
-    started.trusted_commit = files.commit();
-    started.sources = [settings.sources.clone(), task.sources].concat();
-
-    let routes = match to_remember(&task.prompt) {
-        Some(_) => Routes::new(Vec::new(), Vec::new(), None),
-        None => route::choose(&settings, &policy, task.replay, host, recorder.redactor())?,
-    };
-    started.provider = routes.recipients().next().cloned();
-    started.other_providers = routes.recipients().skip(1).cloned().collect();
-
-    hidden.extend(secrets::files(&settings.providers));
-    hidden.extend(task.record.iter().map(|path| host.current_dir.join(path)));
-    let unusable = |error| Failure::new(ErrorCode::Configuration, error);
-    let workspace = Workspace::open(&task.workspace, hidden.clone()).map_err(unusable)?;
-    let instructions = files.instructions(&workspace)?;
-    started.sources.extend(instructions.iter().map(|file| file.source(Layer::Instructions)));
-
-    let definitions = definitions::load(host, files, &workspace)?;
-    definitions.notices.iter().for_each(|notice| recorder.notice(notice));
-    started.sources.extend_from_slice(&definitions.sources);
-    let (session, transcript) = (recorder.journal().session().to_owned(), recorder.journal().dir().join(TRANSCRIPT));
-    let hooks = hooks::load(host, &settings, &workspace, &session, &transcript)?;
-    hooks.notices.iter().for_each(|notice| recorder.notice(notice));
-    started.sources.extend_from_slice(&hooks.sources);
-    started.hooks = hooks.counts();
-    let servers = mcp::start(&settings, &policy, host, workspace.root()).await?;
-    servers.notices.iter().for_each(|notice| recorder.notice(notice));
-    started.other_providers.extend_from_slice(&servers.recipients);
-    let specs = [&agent::offered_tools(&policy, &definitions), servers.specs()].concat();
-    started.tools = specs.iter().map(|spec| spec.name.clone()).collect();
-
-    let git = Repository::find(workspace.root(), host.variable("PATH").unwrap_or_default());
-    let rules = &settings.sandbox;
-    let commands_can_write = !rules.enabled || rules.workspace_writable || !rules.write.is_empty();
-    let store = recorder.journal().dir().to_owned();
-    let tracker = Arc::new(Tracker::new(workspace.clone(), git.clone(), store, commands_can_write));
-    let read_policy = policy.clone();
-    let read_denied: PathTest = Arc::new(move |path| {
-        let subject = Subject::Path { named: path, resolved: path, outside: false, hidden: false };
-        read_policy.decide("read", subject).verdict == Verdict::Deny
-    });
-    let history = git.clone().map(|git| History { git, read_denied: read_denied.clone() });
-    let (classification, commit, files) = (settings.classification.clone(), files.commit(), workspace.clone());
-    let classifier = Arc::new(
-        off_thread(move || classified::index(&classification, &files, git.as_ref(), commit.as_deref())).await?,
-    );
-    let by_path = classifier.clone();
-
-    let sandbox = Sandbox::start(Confinement {
-        enabled: settings.sandbox.enabled,
-        workspace: workspace.root().to_owned(),
-        workspace_writable: settings.sandbox.workspace_writable,
-        network: settings.sandbox.network,
-        extra_read: settings.sandbox.read.clone(),
-        extra_write: settings.sandbox.write.clone(),
-        hidden,
-        protected: [settings.files.clone(), hooks.files.clone()].concat(),
-        classified: Arc::new(move |path| by_path.covers_path(path)),
-        read_denied,
-        environment: host.environment.clone().into_iter().collect(),
-        pass_env: settings.sandbox.env.clone(),
-        secret_env: secrets::variables(&settings),
-        temp_root: host.temp_dir.clone(),
-    })
-    .await
-    .map_err(|error| Failure::new(ErrorCode::Sandbox, error))?;
-    let facts = started.sandbox.insert(sandbox.facts());
-    let briefing = agent::briefing(facts, instructions.as_ref().map(|file| (file.name.as_str(), file.text.as_str())));
-
-    let (search_policy, search_classifier, sensitive) = (policy.clone(), classifier.clone(), recorder.sensitivity());
-    let searchable = Arc::new(move |path: &str| {
-        search_policy.searchable(path) && (sensitive.load(Relaxed) || search_classifier.file(path).is_none())
-    });
-    let tools =
-        Tools::new(workspace.clone(), sandbox, settings.output_limit, searchable, recorder.redactor().clone(), history);
-    let recording = task.record.as_deref().map(Recording::create).transpose()?;
+    recorder.notices(&settings.notices);
+    interrupt.set_timeout(&settings);
+    let task_files = files.clone();
+    let task = interrupt.guard(off_thread(move || read_task(&task_files))).await??;
     if let Some(resume) = &resume {
-        resume.restore_files(&workspace, &policy, &tracker, host, recorder, started).await?;
+        resume.check_has_task(&task.prompt)?;
     }
-    if to_remember(&task.prompt).is_none() {
-        recorder.journal().set_workspace(workspace.root()).map_err(|error| Failure::new(ErrorCode::Journal, error))?;
-    }
-    Ok(Ready {
-        prompt: task.prompt,
-        acceptance: task.acceptance,
-        briefing,
-        definitions,
-        specs,
-        servers,
-        hooks,
-        memory: Store::open(&host.data_dir, workspace.clone(), settings.memory),
-        settings,
-        policy,
-        workspace,
-        tools,
-        routes,
-        watch: Watch { tracker, classifier },
-        recording,
-        resume,
-    })
+    let setup = Setup { host, recorder, started, policy: Policy::new(&settings), settings, files, hidden };
+    interrupt.guard(setup.stages(task, resume)).await?
 }
 
-fn to_remember(prompt: &str) -> Option<&str> {
-    prompt
-        .strip_prefix("/remember")
-        .filter(|text| text.is_empty() || text.starts_with(char::is_whitespace))
-        .map(str::trim)
+struct Setup<'a> {
+    host: &'a Host,
+    recorder: &'a Recorder<'a>,
+    started: &'a mut SessionStarted,
+    settings: Settings,
+    policy: Policy,
+    files: ProjectFiles,
+    hidden: Vec<PathBuf>,
 }
 
-impl Ready {
-    pub async fn run(self, recorder: &Recorder<'_>, interrupt: &Interrupt) -> Result<String, Ending> {
-        let policy = &self.policy;
-        let screen = &Screen { recorder, classifier: &self.watch.classifier, has_local_model: self.routes.has_local() };
-        let memory = &Recall { store: &self.memory, screen };
-        let indexes = memory.index()? + &self.definitions.index(policy.offers("agent"), policy.offers("skill"));
-        if let Some(text) = to_remember(&self.prompt) {
-            let Decision { verdict, rule } = policy.decide("memory_write", Subject::Name("project/new"));
-            if verdict == Verdict::Deny {
-                return Err(Ending::Blocked(format!("the policy forbids /remember: {rule}")));
-            }
-            self.watch.tracker.before_write().await.map_err(Failure::from)?;
-            return Ok(memory.remember(text)?);
+impl Setup<'_> {
+    async fn stages(mut self, task: Task, resume: Option<Resume>) -> Result<Ready, Ending> {
+        self.describe(&task);
+        let Task { workspace, prompt, acceptance, record, replay, .. } = task;
+        let calls_model = to_remember(&prompt).is_none();
+        let routes = if calls_model { self.choose_routes(replay)? } else { Routes::default() };
+
+        self.hidden.extend(record.iter().map(|path| self.host.current_dir.join(path)));
+        let workspace = Workspace::open(&workspace, self.hidden.clone()).map_err(unusable)?;
+        let instructions = self.read_instructions(&workspace)?;
+        let definitions = self.load_definitions(&workspace)?;
+        let hooks = self.load_hooks(&workspace)?;
+        let servers = self.start_servers(&workspace).await?;
+        let specs = self.offer_tools(&definitions, &servers);
+
+        let git = self.host.repository(workspace.root());
+        let watch = self.watch_files(&workspace, git.clone()).await?;
+        let sandbox = self.start_sandbox(&workspace, &hooks, watch.classifier.clone()).await?;
+        let briefing = self.brief(&sandbox, instructions.as_ref());
+        let tools = self.tools(&workspace, sandbox, watch.classifier.clone(), git);
+        let memory = Store::open(&self.host.data_dir, workspace.clone(), self.settings.memory);
+        let recording = record.as_deref().map(Recording::create).transpose()?;
+
+        let Self { host, recorder, started, settings, policy, .. } = self;
+        if let Some(resume) = &resume {
+            resume.restore_files(&workspace, &policy, &watch.tracker, host, recorder, started).await?;
         }
-        let model = &ModelGate::new(recorder, interrupt, self.routes, policy, &self.settings, self.recording);
-        let tools = &ToolGate {
-            recorder,
-            interrupt,
+        if calls_model {
+            recorder.journal().set_workspace(workspace.root()).map_err(Failure::from)?;
+        }
+        Ok(Ready {
+            prompt,
+            acceptance,
+            briefing,
+            definitions,
+            specs,
+            servers,
+            hooks,
+            settings,
             policy,
-            screen,
+            workspace,
+            tools,
             memory,
-            workspace: &self.workspace,
-            tools: &self.tools,
-            settings: &self.settings,
-            tracker: &self.watch.tracker,
-            model,
-            definitions: &self.definitions,
-            specs: &self.specs,
-            servers: &self.servers,
-            hooks: &self.hooks,
-            briefing: &self.briefing,
-            role: None,
-        };
-        let (earlier, _turn) = self.resume.map(|resume| (resume.earlier, resume.turn)).unzip();
-        Agent { tools, acceptance: &self.acceptance }
-            .run(&indexes, self.prompt + &self.acceptance.brief(), earlier)
-            .await
+            routes,
+            watch,
+            resume,
+            recording,
+        })
     }
+
+    fn describe(&mut self, task: &Task) {
+        self.started.base_commit = head::head(&task.workspace, self.host);
+        self.started.replayed = task.replay.is_some();
+        self.started.limits = Some(self.settings.limits);
+        self.started.trusted_commit = self.files.commit();
+        self.started.sources = [&self.settings.sources[..], &task.sources].concat();
+    }
+
+    fn choose_routes(&mut self, replay: Option<Replay>) -> Result<Routes, Ending> {
+        let routes = route::choose(&self.settings, &self.policy, replay, self.host, self.recorder.redactor())?;
+        self.started.provider = routes.recipients().next().cloned();
+        self.started.other_providers = routes.recipients().skip(1).cloned().collect();
+        Ok(routes)
+    }
+
+    fn read_instructions(&mut self, workspace: &Workspace) -> Result<Option<Text>, Failure> {
+        let instructions = self.files.instructions(workspace)?;
+        self.started.sources.extend(instructions.iter().map(|file| file.source(Layer::Instructions)));
+        Ok(instructions)
+    }
+
+    fn load_definitions(&mut self, workspace: &Workspace) -> Result<Definitions, Failure> {
+        let definitions = definitions::load(self.host, &self.files, workspace)?;
+        self.recorder.notices(&definitions.notices);
+        self.started.sources.extend_from_slice(&definitions.sources);
+        Ok(definitions)
+    }
+
+    fn load_hooks(&mut self, workspace: &Workspace) -> Result<Hooks, Failure> {
+        let journal = self.recorder.journal();
+        let transcript = journal.dir().join(TRANSCRIPT);
+        let hooks = hooks::load(self.host, &self.settings, workspace, journal.session(), &transcript)?;
+        self.recorder.notices(&hooks.notices);
+        self.started.sources.extend_from_slice(&hooks.sources);
+        self.started.hooks = hooks.counts();
+        Ok(hooks)
+    }
+
+    async fn start_servers(&mut self, workspace: &Workspace) -> Result<Servers, Ending> {
+        let servers = mcp::start(&self.settings, &self.policy, self.host, workspace.root()).await?;
+        self.recorder.notices(&servers.notices);
+        self.started.other_providers.extend_from_slice(&servers.recipients);
+        Ok(servers)
+    }
+
+    fn offer_tools(&mut self, definitions: &Definitions, servers: &Servers) -> Vec<ToolSpec> {
+        let specs = [&agent::offered_tools(&self.policy, definitions), servers.specs()].concat();
+        self.started.tools = specs.iter().map(|spec| spec.name.clone()).collect();
+        specs
+    }
+
+    async fn watch_files(&self, workspace: &Workspace, git: Option<Repository>) -> Result<Watch, Failure> {
+        let rules = &self.settings.sandbox;
+        let commands_can_write = !rules.enabled || rules.workspace_writable || !rules.write.is_empty();
+        let store = self.recorder.journal().dir().to_owned();
+        let tracker = Tracker::new(workspace.clone(), git.clone(), store, commands_can_write);
+
+        let (rules, commit, workspace) = (self.settings.classification.clone(), self.files.commit(), workspace.clone());
+        let index = move || classified::index(&rules, &workspace, git.as_ref(), commit.as_deref());
+        Ok(Watch { tracker: Arc::new(tracker), classifier: Arc::new(off_thread(index).await?) })
+    }
+
+    async fn start_sandbox(
+        &self,
+        workspace: &Workspace,
+        hooks: &Hooks,
+        classifier: Arc<Classifier>,
+    ) -> Result<Sandbox, Failure> {
+        let rules = &self.settings.sandbox;
+        let confinement = Confinement {
+            enabled: rules.enabled,
+            workspace: workspace.root().to_owned(),
+            workspace_writable: rules.workspace_writable,
+            network: rules.network,
+            extra_read: rules.read.clone(),
+            extra_write: rules.write.clone(),
+            hidden: self.hidden.clone(),
+            protected: [&self.settings.files[..], &hooks.files].concat(),
+            classified: Arc::new(move |path| classifier.covers_path(path)),
+            read_denied: self.read_denied(),
+            environment: self.host.environment.clone().into_iter().collect(),
+            pass_env: rules.env.clone(),
+            secret_env: secrets::variables(&self.settings),
+            temp_root: self.host.temp_dir.clone(),
+        };
+        Sandbox::start(confinement).await.map_err(|error| Failure::new(ErrorCode::Sandbox, error))
+    }
+
+    fn brief(&mut self, sandbox: &Sandbox, instructions: Option<&Text>) -> String {
+        let facts = self.started.sandbox.insert(sandbox.facts());
+        agent::briefing(facts, instructions.map(|file| (file.name.as_str(), file.text.as_str())))
+    }
+
+    fn tools(
+        &self,
+        workspace: &Workspace,
+        sandbox: Sandbox,
+        classifier: Arc<Classifier>,
+        git: Option<Repository>,
+    ) -> Tools {
+        let (policy, sensitive) = (self.policy.clone(), self.recorder.sensitivity());
+        let searchable = Arc::new(move |path: &str| {
+            policy.searchable(path) && (sensitive.load(Relaxed) || classifier.file(path).is_none())
+        });
+        let history = git.map(|git| History { git, read_denied: self.read_denied() });
+        let redactor = self.recorder.redactor().clone();
+        Tools::new(workspace.clone(), sandbox, self.settings.output_limit, searchable, redactor, history)
+    }
+
+    fn read_denied(&self) -> PathTest {
+        let policy = self.policy.clone();
+        Arc::new(move |path| policy.decide("read", Subject::inside(path)).verdict == Verdict::Deny)
+    }
+}
+
+/// For set-up that may block, so that a signal or the timeout can still end the run.
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
+    spawn_blocking(work).await.map_err(unusable)?
 }

@@ -3,9 +3,10 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::{Problem, Workspace};
+use crate::policy::Subject;
 
 /// Linux gives up at the same count.
-const MAX_LINKS: usize = 40;
+pub const MAX_LINKS: usize = 40;
 
 /// Both paths are relative to the workspace when inside it (`.` is its root), and absolute otherwise.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -16,6 +17,13 @@ pub struct Location {
     pub resolved: String,
     pub outside: bool,
     pub hidden: bool,
+}
+
+impl Location {
+    /// As the policy judges it.
+    pub fn subject(&self) -> Subject<'_> {
+        Subject::Path { named: &self.named, resolved: &self.resolved, outside: self.outside, hidden: self.hidden }
+    }
 }
 
 impl Workspace {

@@ -19,7 +19,7 @@ use cap_std::fs::Dir;
 
 pub use exact::Found;
 pub use folder::Folder;
-pub use locate::Location;
+pub use locate::{Location, MAX_LINKS};
 pub use walk::{Entry, Next};
 
 pub const INSTRUCTION_FILES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];

@@ -1,0 +1,118 @@
+//! Brings the changes of a resumed bundle into the checkout.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::{Host, unusable};
+use crate::changes::Tracker;
+use crate::event::{Event, Payload, Verdict, label};
+use crate::export::PATCH;
+use crate::outcome::{ErrorCode, Failure};
+use crate::policy::{Policy, forced_ask};
+use crate::sandbox::git::Repository;
+use crate::signing::sha256;
+use crate::workspace::Workspace;
+
+pub struct Bundle {
+    pub dir: PathBuf,
+    base_commit: Option<String>,
+    patch: Option<Vec<u8>>,
+}
+
+impl Bundle {
+    pub fn read(dir: &Path, events: &[Event]) -> Result<Self, Failure> {
+        let unfaithful = |why: &str| {
+            unusable(format!(
+                "the bundle cannot restore the files, as {why}: resume the session by its id, where it ran"
+            ))
+        };
+        let (mut base_commit, mut patch) = (None, None);
+        for event in events.iter().rev() {
+            match &event.payload {
+                Payload::Error { code: ErrorCode::Changes, .. } => return Err(unfaithful("they were not tracked")),
+                Payload::FilesChanged(changes) => {
+                    if let Some(why) = changes.withheld {
+                        return Err(unfaithful(&format!("its patch is withheld ({})", label(&why))));
+                    }
+                    let signed = |bytes: &Vec<u8>| Some(sha256(bytes)) == changes.patch_sha256;
+                    let bytes = fs::read(dir.join(PATCH)).ok().filter(signed);
+                    patch = Some(bytes.ok_or_else(|| unfaithful(&format!("its {PATCH} is missing")))?);
+                }
+                Payload::SessionStarted(run) if run.omits_earlier_changes => {
+                    return Err(unfaithful("its patch leaves out what earlier runs changed"));
+                }
+                Payload::SessionStarted(run) => {
+                    base_commit.clone_from(&run.base_commit);
+                    break;
+                }
+                _ => {}
+            }
+        }
+        Ok(Self { dir: dir.to_owned(), base_commit, patch })
+    }
+
+    pub fn check_base(&self, head: Option<&str>) -> Result<(), Failure> {
+        let base = self.base_commit.as_deref();
+        if head == base {
+            return Ok(());
+        }
+        let [theirs, ours] = [base, head].map(|commit| commit.unwrap_or("no commit"));
+        Err(unusable(format!("the bundle was made on {theirs}, and this is {ours}: check out its base")))
+    }
+
+    /// Takes the baseline first, so that this run's patch holds the bundle's changes too.
+    pub async fn apply(
+        &self,
+        workspace: &Workspace,
+        policy: &Policy,
+        tracker: &Tracker,
+        host: &Host,
+    ) -> Result<(), Failure> {
+        let Some(patch) = &self.patch else { return Ok(()) };
+        let git = host.repository(workspace.root());
+        let git = git.ok_or_else(|| unusable("a bundle's patch is applied only in a git checkout"))?;
+        // Git's words may name a file, so they are content.
+        let apply = |args: &[&str]| {
+            git.apply(args, patch).map_err(|error| Failure {
+                detail: Some(error.to_string()),
+                ..unusable(format!("the bundle's {PATCH} does not apply: start from a clean checkout of its base"))
+            })
+        };
+        let listing = apply(&["--numstat", "-z"])?;
+        let names = listing.split(|&byte| byte == 0).filter_map(|line| line.splitn(3, |&byte| byte == b'\t').nth(2));
+        let paths: Vec<_> = names.map(|name| git.top().join(OsStr::from_bytes(name))).collect();
+        paths.iter().try_for_each(|path| check_writable(path, workspace, policy))?;
+        // Among repeated lines a patch can fit both ways. A file's digest in the patch then tells.
+        let is_applied = apply(&["--check", "--reverse"]).is_ok()
+            && (apply(&["--check"]).is_err() || holds_result(&git, patch, &paths));
+        if is_applied {
+            apply(&["--reverse"])?;
+        }
+        let baseline = tracker.before_write().await;
+        apply(&[])?;
+        Ok(baseline?)
+    }
+}
+
+fn holds_result(git: &Repository, patch: &[u8], paths: &[PathBuf]) -> bool {
+    paths.iter().filter(|path| path.is_file()).any(|path| {
+        let id = git.output(&["hash-object", "--no-filters", "--", &path.to_string_lossy()], b"");
+        id.is_ok_and(|id| memchr::memmem::find(patch, &[b"..", id.trim_ascii()].concat()).is_some())
+    })
+}
+
+fn check_writable(path: &Path, workspace: &Workspace, policy: &Policy) -> Result<(), Failure> {
+    let place = workspace.locate(&path.strip_prefix(workspace.root()).unwrap_or(path).to_string_lossy());
+    let subject = place.subject();
+    let is_denied = ["write", "edit"].iter().all(|tool| policy.decide(tool, subject).verdict == Verdict::Deny);
+    if is_denied || forced_ask(subject, false).is_some() {
+        let message = format!(
+            "the bundle's {PATCH} changes a path that is protected, or that the policy denies: resume the session by \
+             its id, where it ran"
+        );
+        return Err(Failure { detail: Some(place.named), ..unusable(message) });
+    }
+    Ok(())
+}

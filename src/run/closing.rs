@@ -1,0 +1,85 @@
+//! Records a run's ending and seals its bundle.
+
+use reqwest::Url;
+
+use super::end::End;
+use super::{Host, timestamp};
+use crate::agent::{Interrupt, Observer, Recorder};
+use crate::event::SessionEnded;
+use crate::export::{Destination, Draft, Sealed};
+use crate::journal::TRANSCRIPT;
+use crate::outcome::{Ending, ErrorCode, Failure};
+use crate::signing::SigningKey;
+
+pub struct Closing<'a> {
+    pub host: &'a Host,
+    pub observer: &'a dyn Observer,
+    pub recorder: &'a Recorder<'a>,
+    pub key: &'a SigningKey,
+    pub interrupt: &'a Interrupt,
+    pub details: bool,
+    pub timestamp_url: Option<Url>,
+    pub strict: bool,
+}
+
+impl Closing<'_> {
+    /// A missing timestamp or bundle takes the place of `ending`.
+    pub async fn seal(
+        &self,
+        ending: &Ending,
+        answer: Option<&str>,
+        destination: Destination,
+    ) -> (SessionEnded, Option<Sealed>) {
+        let Self { recorder, key, strict, .. } = *self;
+        let mut end = End::record(recorder, ending, strict);
+
+        // An exported bundle is there to be uploaded. The transcript in the data folder keeps what is withheld.
+        let may_hold_content = !recorder.is_sensitive() || destination.dir().starts_with(recorder.journal().dir());
+        let details = self.may_add_transcript() && may_hold_content;
+        let new_draft = || Draft::new(&recorder.journal(), key, answer.filter(|_| may_hold_content), details);
+        let mut draft = new_draft();
+        if let Ok(unstamped) = &mut draft
+            && let Err(failed) = self.stamp(unstamped).await
+            && !matches!(ending, Ending::Signal(_))
+        {
+            end = end.corrected(recorder, &failed, strict);
+            draft = new_draft();
+        }
+        let sealed = draft.and_then(|draft| draft.seal(destination, key));
+        self.tell_if_withheld();
+
+        // The last event is shown only now, so that it cannot claim success for a run that left no bundle.
+        if let (Err(error), Some(_)) = (&sealed, &end.event) {
+            end = end.corrected(recorder, &Failure::new(ErrorCode::Export, error).into(), strict);
+        }
+        if let Some(event) = &end.event {
+            self.observer.event(event);
+        }
+        (end.summary, sealed.ok())
+    }
+
+    fn may_add_transcript(&self) -> bool {
+        let may_leave = self.recorder.transcript_may_leave.get();
+        if self.details && !may_leave {
+            let notice = "the bundle has no transcript, as its earlier part has not passed today's rules unchanged";
+            self.observer.notice(notice);
+        }
+        self.details && may_leave
+    }
+
+    async fn stamp(&self, draft: &mut Draft) -> Result<(), Ending> {
+        let Some(authority) = &self.timestamp_url else { return Ok(()) };
+        // A cancelled job has only seconds left, and needs them to leave a bundle at all.
+        let reply = self.interrupt.until_signal(timestamp::fetch(authority, draft.attestation(), self.host)).await??;
+        draft.add_timestamp(reply);
+        Ok(())
+    }
+
+    fn tell_if_withheld(&self) {
+        if self.recorder.is_sensitive() {
+            let transcript = self.recorder.journal().dir().join(TRANSCRIPT);
+            let notice = format!("the session is sensitive, so its content is withheld; see {}", transcript.display());
+            self.observer.notice(&notice);
+        }
+    }
+}

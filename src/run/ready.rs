@@ -1,0 +1,85 @@
+//! Wires the parts that set-up made into the two gates, and starts the agent.
+
+use super::patch::Watch;
+use super::resume::Resume;
+use crate::agent::{Acceptance, Agent, Interrupt, ModelGate, Recall, Recorder, Routes, Screen, ToolGate};
+use crate::config::Settings;
+use crate::definitions::Definitions;
+use crate::event::Verdict;
+use crate::hooks::Hooks;
+use crate::mcp::Servers;
+use crate::memory::Store;
+use crate::message::ToolSpec;
+use crate::outcome::{Ending, Failure};
+use crate::policy::{Decision, Policy, Subject};
+use crate::provider::Recording;
+use crate::tools::Tools;
+use crate::workspace::Workspace;
+
+pub struct Ready {
+    pub prompt: String,
+    pub acceptance: Acceptance,
+    pub briefing: String,
+    pub definitions: Definitions,
+    pub specs: Vec<ToolSpec>,
+    pub servers: Servers,
+    pub hooks: Hooks,
+    pub settings: Settings,
+    pub policy: Policy,
+    pub workspace: Workspace,
+    pub tools: Tools,
+    pub memory: Store,
+    pub routes: Routes,
+    pub watch: Watch,
+    pub resume: Option<Resume>,
+    pub recording: Option<Recording>,
+}
+
+/// The text of a `/remember` prompt, which calls no model.
+pub fn to_remember(prompt: &str) -> Option<&str> {
+    let text = prompt.strip_prefix("/remember")?;
+    (text.is_empty() || text.starts_with(char::is_whitespace)).then(|| text.trim())
+}
+
+impl Ready {
+    pub async fn run(self, recorder: &Recorder<'_>, interrupt: &Interrupt) -> Result<String, Ending> {
+        let (settings, policy) = (&self.settings, &self.policy);
+        let screen = &Screen { recorder, classifier: &self.watch.classifier, has_local_model: self.routes.has_local() };
+        let memory = &Recall { store: &self.memory, screen };
+        let indexes = memory.index()? + &self.definitions.index(policy.offers("agent"), policy.offers("skill"));
+        if let Some(text) = to_remember(&self.prompt) {
+            return self.remember(text, memory).await;
+        }
+        let model = &ModelGate::new(recorder, interrupt, self.routes, policy, settings, self.recording);
+        let tools = &ToolGate {
+            recorder,
+            interrupt,
+            settings,
+            policy,
+            screen,
+            memory,
+            model,
+            workspace: &self.workspace,
+            tools: &self.tools,
+            tracker: &self.watch.tracker,
+            definitions: &self.definitions,
+            specs: &self.specs,
+            servers: &self.servers,
+            hooks: &self.hooks,
+            briefing: &self.briefing,
+            role: None,
+        };
+        let (earlier, _turn) = self.resume.map(|resume| (resume.earlier, resume.turn)).unzip();
+        let prompt = self.prompt + &self.acceptance.brief();
+        Agent { tools, acceptance: &self.acceptance }.run(&indexes, prompt, earlier).await
+    }
+
+    async fn remember(&self, text: &str, memory: &Recall<'_>) -> Result<String, Ending> {
+        let Decision { verdict, rule } = self.policy.decide("memory_write", Subject::Name("project/new"));
+        if verdict == Verdict::Deny {
+            return Err(Ending::Blocked(format!("the policy forbids /remember: {rule}")));
+        }
+        self.watch.tracker.before_write().await.map_err(Failure::from)?;
+        Ok(memory.remember(text)?)
+    }
+}
