@@ -235,7 +235,12 @@ fn the_agent_cannot_change_the_bundle() {
         job.write("victim/file", "untouched").write("../open.toml", "[sandbox]\nenabled = false\n");
         let args = ["--policy", "edit", "--config", "../open.toml", "--export", "a/out", "--details"];
         let run = job.play([Reply::bash(&format!("set -e; {tampering}"))], &args);
-        run.ended("completed", 0);
+        if tampering.ends_with("a/out a") && !rustix::process::geteuid().is_root() {
+            // Only root can still see what changed in `a`. The bundle must be sound all the same.
+            run.says("can no longer be listed").ended("error", 1);
+        } else {
+            run.ended("completed", 0);
+        }
         assert_eq!(run.payloads("ToolResult")[0]["exit_code"], 0, "{:?}", run.results());
 
         let mut names: Vec<_> =

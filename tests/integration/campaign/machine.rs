@@ -22,8 +22,10 @@ const PRIVATE_MOUNTS: [&str; 2] = ["unshare", "-Urm"];
 const UNKNOWN_USER: [&str; 3] = ["unshare", "--map-user=54321", "--map-group=54321"];
 
 /// Covers the job's folder with a copy of it that has `$0` KiB to spare, and copies the result back.
+///
+/// `mount` must not repeat the old options: they name an ordinary user by an id that means nothing in the namespace.
 const ON_SMALL_DISK: &str = r#"cd .. && root=$PWD && mount -t tmpfs tmpfs "$root" && cp -a . "$root" || exit 99
-mount -o "remount,size=$(($(du -sk "$root" | cut -f1) + $0))k" "$root" || exit 99
+mount --options-mode ignore -o "remount,size=$(($(du -sk "$root" | cut -f1) + $0))k" "$root" || exit 99
 (cd "$root/workspace" && exec "$@"); code=$?
 cp -af "$root/." . && exit $code"#;
 const ON_READ_ONLY: &str = r#"mount --bind -o ro "$0" "$0" || exit 99; exec "$@""#;
