@@ -89,10 +89,11 @@ impl Repository {
 
     fn feed(mut git: Command, args: &[&str], input: &[u8]) -> Result<Vec<u8>, GitError> {
         let mut child = git.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        let stdin = child.stdin.take();
+        // A keeper, which gives no input, must not start a thread.
+        let stdin = child.stdin.take().filter(|_| !input.is_empty());
         let output = thread::scope(|scope| {
             // A write that fails shows in git's exit status.
-            scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input)));
+            let _feeder = stdin.map(|mut stdin| scope.spawn(move || stdin.write_all(input)));
             child.wait_with_output()
         })?;
         if !output.status.success() {

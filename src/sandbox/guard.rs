@@ -102,7 +102,7 @@ impl Guard {
         let survey = tokio::task::spawn_blocking(move || surveyor.survey(earlier));
         let repository = Repository::find(&self.grants.workspace, &self.surveyor.search_path);
         let own_list = repository.as_ref().and_then(|repository| OwnList::find(repository, &self.user_variables));
-        let survey = survey.await?;
+        let survey = survey.await??;
         let mut grants = self.grants.clone();
         grants.hide(survey.hidden.iter().cloned());
         Ok(latest.insert(Arc::new(Found { survey, grants, repository, own_list, index_age })).clone())

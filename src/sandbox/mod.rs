@@ -4,6 +4,8 @@
 
 mod checkout;
 mod environment;
+#[cfg(test)]
+mod fixture;
 pub mod git;
 mod grants;
 mod guard;
@@ -14,6 +16,7 @@ mod linux;
 #[cfg(any(target_os = "macos", test))]
 mod macos;
 mod running;
+mod signals;
 mod snapshot;
 mod survey;
 mod temp;
@@ -38,7 +41,6 @@ use linux as platform;
 #[cfg(target_os = "macos")]
 use macos as platform;
 use platform::Jail;
-pub use platform::harden_runner;
 use running::Running;
 use temp::PrivateTemp;
 
@@ -99,6 +101,8 @@ pub enum SandboxError {
     TempDir { root: PathBuf, cause: io::Error },
     #[error("the workspace lies inside {}, which commands may not read; move one of the two", .0.display())]
     HiddenWorkspace(PathBuf),
+    #[error("the workspace {} no longer exists; keep it until the run has ended", .0.display())]
+    NoWorkspace(PathBuf),
     #[error("the command holds a NUL byte, which bash cannot take; write it as an escape, as in printf '\\0'")]
     NulByte,
     #[error("a protected path was changed and cannot be put back: {0}")]
@@ -204,6 +208,9 @@ impl Sandbox {
         if command.contains('\0') {
             return Err(SandboxError::NulByte);
         }
+        if !self.workspace.is_dir() {
+            return Err(SandboxError::NoWorkspace(self.workspace.clone()));
+        }
         let mut shell = self.shell_for(command)?;
         let (Some(jail), Some(guard)) = (&self.jail, &self.guard) else {
             return run_shell(shell, None, timeout, on_output).await;
@@ -250,6 +257,18 @@ async fn run_shell(
     on_output: &mut dyn FnMut(&[u8]),
 ) -> Result<Exit, SandboxError> {
     Ok(Running::spawn(shell, jail)?.finish(timeout, on_output).await?)
+}
+
+/// Readies this process to have children, and shields it from them. Call it before any thread starts.
+pub fn harden_runner() -> io::Result<()> {
+    signals::keep_statuses();
+    signals::unblock_all()?;
+    platform::harden_runner()
+}
+
+/// Whether an error tells of this process's limits, and so nothing of the path at which it arose.
+fn is_shortage(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
 }
 
 /// Starts a program of the operator's, unconfined. It and all that it starts end when `lifeline` is shut.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -9,8 +10,8 @@ use std::sync::mpsc;
 
 use ignore::{DirEntry, WalkBuilder, WalkState};
 
-use super::PathTest;
 use super::git::Repository;
+use super::{PathTest, is_shortage};
 use crate::policy::holds_secrets;
 
 /// Keys and certificates in these came with a package, and its tests need them.
@@ -47,11 +48,12 @@ enum Find {
 
 impl Surveyor {
     /// A later survey adds only classified and denied files, and never frees one: commands can write the index.
-    pub fn survey(&self, earlier: Option<Survey>) -> Survey {
+    pub fn survey(&self, earlier: Option<Survey>) -> io::Result<Survey> {
         let first = earlier.is_none();
         let mut survey = earlier.unwrap_or_default();
         let mut tracked = Tracked { search_path: &self.search_path, by_top: BTreeMap::new() };
-        for (path, find) in self.walk(|entry| self.judge(entry).filter(|find| first || matches!(find, Find::Forbidden)))
+        for (path, find) in
+            self.walk(|entry| self.judge(entry).filter(|find| first || matches!(find, Find::Forbidden)))?
         {
             if let Find::Git = find {
                 survey.git_entries.push(path);
@@ -63,12 +65,12 @@ impl Surveyor {
                 survey.hidden.push(real);
             }
         }
-        survey.hidden.extend(self.other_names(&survey.hidden));
+        survey.hidden.extend(self.other_names(&survey.hidden)?);
         survey.hidden.sort();
         survey.hidden.dedup();
         survey.compared =
             survey.hidden.iter().filter(|path| matches!(tracked.tag(path), Some(b'H' | b'h'))).cloned().collect();
-        survey
+        Ok(survey)
     }
 
     fn judge(&self, entry: &DirEntry) -> Option<Find> {
@@ -94,27 +96,35 @@ impl Surveyor {
     }
 
     /// Hard links to hidden files.
-    fn other_names(&self, found: &[PathBuf]) -> Vec<PathBuf> {
+    fn other_names(&self, found: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
         let files = found.iter().chain(&self.known).filter_map(|path| path.metadata().ok());
         let linked: HashSet<_> =
             files.filter(|file| file.is_file() && file.nlink() > 1).map(|file| (file.dev(), file.ino())).collect();
         if linked.is_empty() {
-            return Vec::new();
+            return Ok(Vec::new());
         }
         let same = |entry: &DirEntry| entry.metadata().ok().filter(|file| linked.contains(&(file.dev(), file.ino())));
-        self.walk(same).into_iter().map(|(path, _)| path).collect()
+        Ok(self.walk(same)?.into_iter().map(|(path, _)| path).collect())
     }
 
-    fn walk<T: Send>(&self, judge: impl Fn(&DirEntry) -> Option<T> + Sync) -> Vec<(PathBuf, T)> {
+    fn walk<T: Send>(&self, judge: impl Fn(&DirEntry) -> Option<T> + Sync) -> io::Result<Vec<(PathBuf, T)>> {
         let (sender, found) = mpsc::channel();
         WalkBuilder::new(&self.workspace).standard_filters(false).build_parallel().run(|| {
             Box::new(|entry| {
-                let Ok(entry) = entry else { return WalkState::Continue };
+                let entry = match entry {
+                    Ok(entry) => entry,
+                    // Commands could read the folder that we could not.
+                    Err(error) if error.io_error().is_some_and(is_shortage) => {
+                        let _ = sender.send(Err(io::Error::other(format!("cannot search for secrets: {error}"))));
+                        return WalkState::Quit;
+                    }
+                    Err(_) => return WalkState::Continue,
+                };
                 if self.known.iter().any(|known| known.as_os_str() == entry.path().as_os_str()) {
                     return WalkState::Skip;
                 }
                 if let Some(verdict) = judge(&entry) {
-                    let _ = sender.send((entry.path().to_owned(), verdict));
+                    let _ = sender.send(Ok((entry.path().to_owned(), verdict)));
                 }
                 if entry.file_name() == ".git" { WalkState::Skip } else { WalkState::Continue }
             })

@@ -31,6 +31,8 @@ mod redaction;
 mod resume;
 mod sandbox;
 #[cfg(target_os = "linux")]
+mod sandbox_hosts;
+#[cfg(target_os = "linux")]
 mod sandbox_promises;
 pub mod support;
 mod timestamp;

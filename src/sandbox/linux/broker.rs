@@ -14,8 +14,9 @@ use libc::{c_long, seccomp_notif, seccomp_notif_resp};
 use rustix::fs::{AtFlags, CWD, Mode, RenameFlags};
 use rustix::io::Errno;
 
+use super::Jail;
 use super::caller::{Caller, PATH_MAX};
-use super::{Jail, procfs};
+use super::procfs::{self, handle};
 
 #[rustfmt::skip]
 pub const METADATA_CALLS: &[c_long] = &[
@@ -216,11 +217,6 @@ fn check_movable(folder: &OwnedFd, name: &CStr, jail: &Jail) -> io::Result<()> {
         Ok(_) | Err(Errno::NOENT) => Ok(()),
         Err(error) => Err(error.into()),
     }
-}
-
-/// A path that leads to this very file, even if it is a link.
-fn handle(file: &OwnedFd) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
 fn check_writable(file: &OwnedFd, jail: &Jail) -> io::Result<()> {

@@ -18,20 +18,22 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use super::{Jail, broker, checked, clone, descriptors, procfs};
+use crate::sandbox::signals;
 
 /// A process stuck in the kernel must not hold up the runner. It has its SIGKILL and dies when it wakes.
 const DEATH_PATIENCE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 /// Starts `shell` below a keeper, and returns the keeper.
 pub fn spawn_kept(mut shell: Command, lifeline: OwnedFd, jail: Option<&Jail>) -> io::Result<Child> {
-    let cell = jail.map(|jail| jail.rules.for_command().map(|ruleset| (jail.clone(), ruleset))).transpose()?;
+    let cell = jail.map(|jail| jail.rulesets.next().map(|ruleset| (jail.clone(), ruleset))).transpose()?;
     // Never executed: it gives the fork, and the way back for an error.
     let mut keeper = Command::new("keeper");
     // The folder may be out of reach once the keeper has dropped its capabilities.
     keeper.current_dir(shell.get_current_dir().unwrap_or(".".as_ref()));
     shell.current_dir(".");
     let start = move || start(&mut shell, &lifeline, cell.as_ref().map(|(jail, ruleset)| (jail, &**ruleset)));
-    // SAFETY: `start` takes no lock but the allocator's, and those of state that only the runner's main thread uses.
+    // SAFETY: `start` begins no thread. It locks the allocator, the environment, which the runner never changes, and
+    // the jail's `Undo`, which no other thread uses.
     unsafe { keeper.pre_exec(start) };
     keeper.spawn()
 }
@@ -43,7 +45,7 @@ type Cell<'a> = (&'a Jail, &'a OwnedFd);
 fn start(shell: &mut Command, lifeline: &OwnedFd, cell: Option<Cell>) -> io::Result<()> {
     // In a session of its own, the keeper survives a SIGKILL sent to the runner's group.
     process::setsid()?;
-    block_signals()?;
+    signals::block_all()?;
     let Some((namespaces, ruleset)) = cell.and_then(|(jail, ruleset)| Some((jail.namespaces.as_ref()?, ruleset)))
     else {
         return keep(shell, lifeline, cell).map(drop);
@@ -53,7 +55,7 @@ fn start(shell: &mut Command, lifeline: &OwnedFd, cell: Option<Cell>) -> io::Res
         let Err(error) = namespaces.mount(ruleset).and_then(|()| keep(shell, lifeline, cell));
         error
     };
-    // SAFETY: a fork has one thread.
+    // SAFETY: a fork has one thread, and its signals are blocked.
     unsafe { clone::until_exit(inside) }?;
     exit()
 }
@@ -67,7 +69,7 @@ fn keep(shell: &mut Command, lifeline: &OwnedFd, cell: Option<Cell>) -> io::Resu
     // Reserves a number, at which the shell leaves its seccomp listener.
     let mut listener = rustix::io::fcntl_dupfd_cloexec(&deaths, 3)?;
     descriptors::close_on_exec()?;
-    // SAFETY: a fork has one thread.
+    // SAFETY: this is the fork's one thread, or its child, for which that thread waits.
     let shell =
         unsafe { clone::until_exec(|| become_shell(cell, &mut listener).err().unwrap_or_else(|| shell.exec())) }?;
 
@@ -107,17 +109,6 @@ fn clean_up(jail: &Jail) {
     jail.locks.return_git_config();
 }
 
-fn block_signals() -> io::Result<()> {
-    // SAFETY: the set is plain data that outlives the calls.
-    unsafe {
-        let mut signals = std::mem::zeroed();
-        libc::sigfillset(&mut signals);
-        // Were SIGCHLD ignored, the kernel would discard the shell's status.
-        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-        checked(libc::sigprocmask(libc::SIG_SETMASK, &signals, std::ptr::null_mut())).map(drop)
-    }
-}
-
 /// A descriptor that becomes readable when a child dies.
 fn watch_deaths() -> io::Result<OwnedFd> {
     // SAFETY: the set is plain data that outlives the calls, and the new descriptor has no other owner.
@@ -152,12 +143,7 @@ fn become_shell(cell: Option<Cell>, listener: &mut OwnedFd) -> io::Result<()> {
         };
         rustix::io::dup3(fresh, listener, DupFlags::CLOEXEC)?;
     }
-    // SAFETY: the set is plain data that outlives the calls.
-    unsafe {
-        let mut signals = std::mem::zeroed();
-        libc::sigemptyset(&mut signals);
-        checked(libc::sigprocmask(libc::SIG_SETMASK, &signals, std::ptr::null_mut())).map(drop)
-    }
+    signals::unblock_all()
 }
 
 struct Keeper {

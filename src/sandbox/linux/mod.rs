@@ -10,6 +10,7 @@ mod keeper;
 mod locks;
 mod namespaces;
 mod procfs;
+mod renewal;
 mod rooms;
 mod ruleset;
 mod trusted;
@@ -25,7 +26,7 @@ use super::guard::{Undo, Watch};
 pub use keeper::spawn_kept;
 use locks::Locks;
 use namespaces::Namespaces;
-use ruleset::Rules;
+use renewal::Rulesets;
 pub use ruleset::usable_abi;
 pub use trusted::keep_from_keys;
 
@@ -44,7 +45,7 @@ pub struct Jail {
     locks: Arc<Locks>,
     undo: Undo,
     grants: Arc<Grants>,
-    rules: Arc<Rules>,
+    rulesets: Arc<Rulesets>,
     filter: Arc<[libc::sock_filter]>,
 }
 
@@ -55,14 +56,15 @@ impl Jail {
 
     /// Uses no more of Landlock than version `abi` offers, and seccomp for the rest.
     pub fn with_abi(grants: Grants, network: bool, abi: i32) -> Jail {
+        let grants = Arc::new(grants);
         Jail {
             abi,
             network,
             namespaces: None,
             locks: Arc::default(),
             undo: Undo::default(),
-            rules: Arc::new(ruleset::of_grants(&grants, abi)),
-            grants: Arc::new(grants),
+            rulesets: Rulesets::new(grants.clone(), abi),
+            grants,
             filter: filter::build(network, false, abi).into(),
         }
     }
@@ -71,6 +73,8 @@ impl Jail {
         Ok(Jail {
             namespaces: Some(Namespaces::new(&self.grants, self.network, self.abi)?),
             filter: filter::build(true, false, self.abi).into(),
+            // Its commands add the host's `/dev/ptmx` to the ruleset, which commands without namespaces must not get.
+            rulesets: Rulesets::new(self.grants.clone(), self.abi),
             ..self.clone()
         })
     }
@@ -98,7 +102,7 @@ impl Jail {
         if (!grants.workspace_writable && by_entry(&grants.workspace))
             || outer_git.is_some_and(|git| by_entry(&git.common))
         {
-            jail.rules = Arc::new(ruleset::of_grants(grants, self.abi));
+            jail.rulesets = Rulesets::new(jail.grants.clone(), self.abi);
         }
         jail.locks = Arc::new(Locks::apply(grants, watch.stand_in.as_ref())?);
         if !jail.locks.is_empty() {

@@ -1,12 +1,12 @@
 //! Gives a command its own processes, loopback, shared memory and terminals.
 
-use std::ffi::CStr;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use landlock::{ABI, Access, AccessFs, BitFlags};
 use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 
 use super::rooms::Rooms;
@@ -45,14 +45,16 @@ impl Namespaces {
         let (read, all) = (AccessFs::from_read(self.abi), AccessFs::from_all(self.abi));
         let plain = MountFlags::NOSUID | MountFlags::NODEV;
         mount(c"proc", c"/proc", c"proc", plain | MountFlags::NOEXEC, None)?;
-        allow(ruleset, c"/proc", read)?;
-        if self.own_shared_memory && mount(c"tmpfs", c"/dev/shm", c"tmpfs", plain, None).is_ok() {
-            allow(ruleset, c"/dev/shm", all & !(AccessFs::MakeChar | AccessFs::MakeBlock))?;
-        } else if self.own_shared_memory && rustix::fs::stat(c"/dev/shm").is_ok() {
-            return Err(io::ErrorKind::PermissionDenied.into());
+        allow(ruleset, "/proc", read)?;
+        if self.own_shared_memory {
+            match mount(c"tmpfs", SHARED_MEMORY, c"tmpfs", plain, None) {
+                Ok(()) => allow(ruleset, SHARED_MEMORY, all & !(AccessFs::MakeChar | AccessFs::MakeBlock))?,
+                Err(Errno::NOENT) => {}
+                Err(error) => return Err(error.into()),
+            }
         }
         if mount(c"devpts", c"/dev/pts", c"devpts", MountFlags::NOSUID, c"newinstance,ptmxmode=0666").is_ok() {
-            for path in [c"/dev/pts", c"/dev/ptmx"] {
+            for path in ["/dev/pts", "/dev/ptmx"] {
                 allow(ruleset, path, AccessFs::from_file(self.abi))?;
             }
         }
@@ -61,6 +63,6 @@ impl Namespaces {
 }
 
 /// Landlock's rules name inodes, so each fresh mount needs its own.
-fn allow(ruleset: &OwnedFd, path: &CStr, access: BitFlags<AccessFs>) -> io::Result<()> {
+fn allow(ruleset: &OwnedFd, path: &str, access: BitFlags<AccessFs>) -> io::Result<()> {
     ruleset::add(ruleset, &rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, access)
 }

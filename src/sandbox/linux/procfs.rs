@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 fn numbers(folder: &str) -> io::Result<impl Iterator<Item = i32>> {
     Ok(fs::read_dir(folder)?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
@@ -10,6 +11,11 @@ fn numbers(folder: &str) -> io::Result<impl Iterator<Item = i32>> {
 /// One of them served to list the others, and is closed again.
 pub fn descriptors() -> io::Result<Vec<i32>> {
     Ok(numbers("/proc/self/fd")?.collect())
+}
+
+/// A path that leads to this very file, even if it is a link.
+pub fn handle(file: &OwnedFd) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
 pub fn processes() -> impl Iterator<Item = i32> {

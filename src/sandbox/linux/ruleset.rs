@@ -3,13 +3,14 @@
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use landlock::{ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr, Scope};
-use rustix::fs::{FileType, Mode, OFlags};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
 
-use super::checked;
+use super::{checked, procfs};
 use crate::sandbox::grants::Grants;
+use crate::sandbox::is_shortage;
 
 /// The first version that lets a file move to another folder (Linux 5.19).
 pub const RENAME_ABI: i32 = 2;
@@ -17,8 +18,6 @@ pub const RENAME_ABI: i32 = 2;
 pub const TRUNCATE_ABI: i32 = 3;
 /// The first version that keeps signals inside the sandbox (Linux 6.12), and the newest that we use.
 pub const SIGNAL_ABI: i32 = 6;
-
-const USES_OF_A_RULESET: u32 = 16;
 
 /// The version to enforce, or why there is none.
 pub fn usable_abi() -> Result<i32, String> {
@@ -33,16 +32,10 @@ pub fn usable_abi() -> Result<i32, String> {
     }
 }
 
-pub fn of_grants(grants: &Grants, version: i32) -> Rules {
+pub fn of_grants(grants: &Grants, version: i32) -> io::Result<Rules> {
     let abi = ABI::from(version);
     let (read, all) = (AccessFs::from_read(abi), AccessFs::from_all(abi));
-    let mut rules = Rules {
-        abi,
-        handled: all,
-        scopes_signals: version >= SIGNAL_ABI,
-        granted: Vec::new(),
-        current: Mutex::default(),
-    };
+    let mut rules = Rules { abi, handled: all, scopes_signals: version >= SIGNAL_ABI, granted: Vec::new() };
 
     let write = all & !(AccessFs::MakeChar | AccessFs::MakeBlock);
     rules.allow(&grants.temp, write);
@@ -53,17 +46,17 @@ pub fn of_grants(grants: &Grants, version: i32) -> Rules {
         rules.allow(device, all);
     }
     for root in &grants.write {
-        rules.allow_except(root, write, if grants.opens_part(root) { &grants.hidden } else { &grants.unwritable });
+        rules.allow_except(root, write, if grants.opens_part(root) { &grants.hidden } else { &grants.unwritable })?;
     }
     for root in grants.read.iter().chain(&grants.write) {
         if !grants.hidden.iter().any(|hidden| root.starts_with(hidden)) {
-            rules.allow_except(root, read, &grants.hidden);
+            rules.allow_except(root, read, &grants.hidden)?;
             if holds_any(root, &grants.hidden) {
                 rules.allow(root, AccessFs::ReadDir.into());
             }
         }
     }
-    rules
+    Ok(rules)
 }
 
 /// Forbids only reading the `hidden` files.
@@ -71,9 +64,8 @@ pub fn hiding(hidden: &[PathBuf], version: i32) -> io::Result<OwnedFd> {
     let abi = ABI::from(version);
     // Moving a file to another folder is refused unless it is granted.
     let access = (AccessFs::ReadFile | AccessFs::Refer) & AccessFs::from_all(abi);
-    let mut rules =
-        Rules { abi, handled: access, scopes_signals: false, granted: Vec::new(), current: Mutex::default() };
-    rules.allow_except(Path::new("/"), access, hidden);
+    let mut rules = Rules { abi, handled: access, scopes_signals: false, granted: Vec::new() };
+    rules.allow_except(Path::new("/"), access, hidden)?;
     if version >= RENAME_ABI {
         rules.allow(Path::new("/"), AccessFs::Refer.into());
     }
@@ -88,25 +80,12 @@ pub struct Rules {
     abi: ABI,
     handled: BitFlags<AccessFs>,
     scopes_signals: bool,
-    /// Each path, with the device and inode that it had.
-    granted: Vec<(PathBuf, (u64, u64), BitFlags<AccessFs>)>,
-    current: Mutex<Option<(Arc<OwnedFd>, u32)>>,
+    granted: Vec<(PathBuf, BitFlags<AccessFs>)>,
 }
 
 impl Rules {
-    /// Each command's mounts add rules to it, which slow every later command's start. So it is replaced now and then.
-    pub fn for_command(&self) -> io::Result<Arc<OwnedFd>> {
-        let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
-        let (ruleset, uses) = match current.take().filter(|(_, uses)| *uses < USES_OF_A_RULESET) {
-            Some(usable) => usable,
-            None => (Arc::new(self.ruleset()?), 0),
-        };
-        *current = Some((ruleset.clone(), uses + 1));
-        Ok(ruleset)
-    }
-
-    /// A path that now leads elsewhere is granted nothing.
-    fn ruleset(&self) -> io::Result<OwnedFd> {
+    /// Grants what is at each path now.
+    pub fn ruleset(&self) -> io::Result<OwnedFd> {
         // A hard requirement makes any right that the kernel would not enforce an error.
         let mut empty = Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(self.handled);
         if self.scopes_signals {
@@ -114,40 +93,48 @@ impl Rules {
         }
         let ruleset = Option::from(empty.and_then(Ruleset::create).map_err(io::Error::other)?);
         let ruleset = ruleset.ok_or_else(|| io::Error::other("the kernel made no Landlock ruleset"))?;
-        for (path, identity, access) in &self.granted {
-            let Ok(file) = rustix::fs::open(path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
-            else {
-                continue;
-            };
-            let found = rustix::fs::fstat(&file)?;
-            let access = match FileType::from_raw_mode(found.st_mode) {
-                _ if (found.st_dev, found.st_ino) != *identity => continue,
-                FileType::Symlink => continue,
-                FileType::Directory => *access,
-                _ => *access & AccessFs::from_file(self.abi),
-            };
-            add(&ruleset, &file, access)?;
+        for (path, access) in &self.granted {
+            let Some(file) = if_reachable(open_without_links(path))? else { continue };
+            let is_folder = FileType::from_raw_mode(rustix::fs::fstat(&file)?.st_mode).is_dir();
+            add(&ruleset, &file, if is_folder { *access } else { *access & AccessFs::from_file(self.abi) })?;
         }
         Ok(ruleset)
     }
 
     /// Landlock cannot take a path out of a granted tree, so a tree that holds one is granted entry by entry.
-    fn allow_except(&mut self, root: &Path, access: BitFlags<AccessFs>, excluded: &[PathBuf]) {
+    fn allow_except(&mut self, root: &Path, access: BitFlags<AccessFs>, excluded: &[PathBuf]) -> io::Result<()> {
         if excluded.iter().any(|path| root.starts_with(path)) {
-            return;
+            return Ok(());
         }
         if !holds_any(root, excluded) {
-            return self.allow(root, access);
+            self.allow(root, access);
+            return Ok(());
         }
         let excluded: Vec<_> = excluded.iter().filter(|path| path.starts_with(root)).cloned().collect();
-        let entries = std::fs::read_dir(root).into_iter().flatten().flatten();
-        entries.for_each(|entry| self.allow_except(&entry.path(), access, &excluded));
+        let mut entries = if_reachable(std::fs::read_dir(root))?.into_iter().flatten().flatten();
+        entries.try_for_each(|entry| self.allow_except(&entry.path(), access, &excluded))
     }
 
-    /// A link, or a path that cannot be opened, is granted nothing.
     fn allow(&mut self, path: &Path, access: BitFlags<AccessFs>) {
-        let found = rustix::fs::lstat(path).ok();
-        self.granted.extend(found.map(|found| (path.to_owned(), (found.st_dev, found.st_ino), access)));
+        self.granted.push((path.to_owned(), access));
+    }
+}
+
+/// A path that cannot be opened is granted nothing.
+fn if_reachable<T>(opened: io::Result<T>) -> io::Result<Option<T>> {
+    opened.map(Some).or_else(|error| if is_shortage(&error) { Err(error) } else { Ok(None) })
+}
+
+/// A link anywhere in a granted path could lead the grant elsewhere.
+fn open_without_links(path: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    match openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        // Older container runtimes refuse that call.
+        Err(Errno::NOSYS | Errno::PERM) => {
+            let file = rustix::fs::open(path, flags, Mode::empty())?;
+            if std::fs::read_link(procfs::handle(&file))? == path { Ok(file) } else { Err(Errno::LOOP.into()) }
+        }
+        opened => Ok(opened?),
     }
 }
 

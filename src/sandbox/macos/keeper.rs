@@ -14,6 +14,7 @@ use std::{io, mem, ptr};
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
 use super::jail::{Cell, Jail};
+use crate::sandbox::signals;
 
 /// Process ids have five digits.
 const MOST_PROCESSES: usize = 100_000;
@@ -54,14 +55,12 @@ impl Keeper {
             // SAFETY: only sets a flag on an open descriptor.
             unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
         }
-        // SAFETY: installs no handler. Were SIGCHLD ignored, the kernel would discard the shell's status.
-        unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
-        mask_signals(libc::sigset_t::MAX)?;
+        signals::block_all()?;
 
         // SAFETY: this process has one thread.
         let Some(shell) = Pid::from_raw(checked(unsafe { libc::fork() })?) else {
             process::setsid()?;
-            mask_signals(0)?;
+            signals::unblock_all()?;
             return self.cell.as_ref().map_or(Ok(()), |cell| Err(cell.enter()));
         };
 
@@ -151,11 +150,6 @@ fn watch(shell: Pid, lifeline: RawFd) -> io::Result<()> {
             }
         }
     }
-}
-
-fn mask_signals(blocked: libc::sigset_t) -> io::Result<()> {
-    // SAFETY: the set is a number that outlives the call.
-    checked(unsafe { libc::sigprocmask(libc::SIG_SETMASK, &blocked, ptr::null_mut()) }).map(drop)
 }
 
 fn checked(result: i32) -> io::Result<i32> {

@@ -7,53 +7,10 @@ mod processes;
 use std::fs;
 use std::path::Path;
 
+use super::fixture::{PATIENCE, Scratch, run, succeeds};
 use super::*;
 
-const PATIENCE: Duration = Duration::from_secs(60);
-
-/// A workspace, a home and a temporary root side by side, each but the last holding `file`.
-struct Scratch(tempfile::TempDir);
-
 impl Scratch {
-    fn new() -> Scratch {
-        let scratch = Scratch(tempfile::tempdir().unwrap());
-        fs::create_dir(scratch.path("tmp")).unwrap();
-        scratch.write("workspace/file");
-        scratch.write("home/file");
-        scratch
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn write(&self, name: &str) {
-        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        fs::write(self.path(name), "original").unwrap();
-    }
-
-    fn confinement(&self) -> Confinement {
-        Confinement {
-            enabled: true,
-            workspace: self.path("workspace"),
-            workspace_writable: false,
-            network: false,
-            extra_read: vec![],
-            extra_write: vec![],
-            hidden: vec![],
-            protected: vec![],
-            classified: Arc::new(|_| false),
-            read_denied: Arc::new(|_| false),
-            environment: vec![
-                ("PATH".into(), std::env::var_os("PATH").unwrap()),
-                ("HOME".into(), self.path("home").into()),
-            ],
-            pass_env: vec![],
-            secret_env: vec![],
-            temp_root: self.path("tmp"),
-        }
-    }
-
     /// One sandbox for each Landlock version at which our rules differ, as far as this kernel goes.
     fn on_each_abi(&self, adjust: impl Fn(&mut Confinement)) -> Vec<Sandbox> {
         let newest = linux::usable_abi().unwrap();
@@ -66,18 +23,6 @@ impl Scratch {
             })
             .collect()
     }
-}
-
-async fn run(sandbox: &Sandbox, command: &str) -> (Exit, String) {
-    let mut output = Vec::new();
-    let exit = sandbox.run(command, PATIENCE, &mut |bytes| output.extend_from_slice(bytes)).await.unwrap();
-    (exit, String::from_utf8(output).unwrap())
-}
-
-async fn succeeds(sandbox: &Sandbox, command: &str) -> String {
-    let (exit, output) = run(sandbox, command).await;
-    assert_eq!(exit, Exit::Code(0), "{command}: {output} under {:?}", sandbox.facts());
-    output
 }
 
 async fn is_refused(sandbox: &Sandbox, command: &str) {

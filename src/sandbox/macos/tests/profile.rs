@@ -1,9 +1,11 @@
 //! What the profile says. Whether the kernel agrees is for `seatbelt` to show.
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
-use super::*;
+use crate::sandbox::Confinement;
 use crate::sandbox::environment::Environment;
+use crate::sandbox::fixture::Scratch;
 use crate::sandbox::grants::Grants;
 use crate::sandbox::macos::profile::{MOVE, READ, WRITE, arguments, rules};
 
@@ -25,7 +27,7 @@ fn text(arguments: &[OsString]) -> &str {
 #[test]
 fn every_mix_of_grants_writes_what_linux_writes_and_hides_what_is_hidden() {
     let files = ["workspace/build/file", "workspace/build/keys/key", "home/keys/key", "tmp/private/file"];
-    let scratch = Scratch::new(&files);
+    let scratch = Scratch::with(&files);
     let extras = ["", "home", "workspace", "workspace/build", "home/keys"];
     let secrets = ["home/keys", "workspace/build/keys"];
     for mix in 0..256 {
@@ -53,7 +55,7 @@ fn every_mix_of_grants_writes_what_linux_writes_and_hides_what_is_hidden() {
 
 #[test]
 fn folders_that_lead_to_a_hidden_path_stay_where_they_are() {
-    let scratch = Scratch::new(&[]);
+    let scratch = Scratch::new();
     let confinement = Confinement { workspace_writable: true, hidden: vec!["a/b/key".into()], ..scratch.confinement() };
     let grants = grants(&scratch, &confinement);
     for (name, expected) in [("a", Some(false)), ("a/b", Some(false)), ("a/b/other", None), ("c", None)] {
@@ -63,7 +65,7 @@ fn folders_that_lead_to_a_hidden_path_stay_where_they_are() {
 
 #[test]
 fn a_protected_path_is_readable_and_unwritable_whatever_is_granted() {
-    let scratch = Scratch::new(&["workspace/.git/index"]);
+    let scratch = Scratch::with(&["workspace/.git/index"]);
     let confinement =
         Confinement { workspace_writable: true, extra_write: vec![".git".into()], ..scratch.confinement() };
     let grants = grants(&scratch, &confinement);
@@ -74,7 +76,7 @@ fn a_protected_path_is_readable_and_unwritable_whatever_is_granted() {
 
 #[test]
 fn a_path_is_a_parameter_and_never_part_of_the_profile() {
-    let scratch = Scratch::new(&[]);
+    let scratch = Scratch::new();
     let hiding = |name: &str| {
         let confinement = Confinement { hidden: vec![name.into()], ..scratch.confinement() };
         arguments(&grants(&scratch, &confinement), &[], false, "mark")
@@ -94,7 +96,7 @@ fn a_path_is_a_parameter_and_never_part_of_the_profile() {
 
 #[test]
 fn the_profile_is_balanced_denies_by_default_and_names_the_network_only_when_granted() {
-    let scratch = Scratch::new(&[]);
+    let scratch = Scratch::new();
     for network in [false, true] {
         let given = arguments(&grants(&scratch, &scratch.confinement()), &[], network, "mark");
         let code: String = text(&given).lines().filter(|line| !line.starts_with(';')).collect();

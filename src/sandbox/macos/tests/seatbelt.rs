@@ -4,50 +4,36 @@
 use std::net::TcpListener;
 use std::os::unix::net::UnixListener;
 use std::process::{Command, Stdio};
-use std::time::Duration;
-use std::{env, io, ptr};
+use std::{env, fs, io, ptr};
 
-use super::*;
-use crate::sandbox::{Exit, Sandbox, harden_runner};
+use crate::sandbox::fixture::{PATIENCE, Scratch, run, run_for, succeeds};
+use crate::sandbox::{Confinement, Exit, Sandbox, harden_runner};
 
-const PATIENCE: Duration = Duration::from_secs(60);
 /// Prints the ids of a background job, and of a daemon in a session of its own.
 const LINGER: &str = r#"sleep 300 & echo $!
     perl -MPOSIX -e 'pipe R, W; if ($p = fork) { close W; <R>; print "$p\n" } else { setsid; exec "sleep", 300 }'"#;
 
-async fn run(sandbox: &Sandbox, command: &str, timeout: Duration) -> (Exit, String) {
-    let mut output = Vec::new();
-    let exit = sandbox.run(command, timeout, &mut |bytes| output.extend_from_slice(bytes)).await.unwrap();
-    (exit, String::from_utf8(output).unwrap())
-}
-
-async fn succeeds(sandbox: &Sandbox, command: &str) -> String {
-    let (exit, output) = run(sandbox, command, PATIENCE).await;
-    assert_eq!(exit, Exit::Code(0), "{command}: {output}");
-    output
-}
-
 async fn all_refused(sandbox: &Sandbox, commands: &[&str]) {
     for command in commands {
-        let (exit, output) = run(sandbox, command, PATIENCE).await;
+        let (exit, output) = run(sandbox, command).await;
         assert!(exit != Exit::Code(0) && output.contains("not permitted"), "{command}: {exit:?} {output}");
     }
 }
 
 #[tokio::test]
 async fn commands_read_and_write_only_what_is_granted() {
-    let scratch = Scratch::new(&[]);
+    let scratch = Scratch::new();
     let sandbox = Sandbox::start(scratch.confinement()).await.unwrap();
     assert_eq!(sandbox.facts().enforced_by, ["seatbelt"]);
     assert_eq!(succeeds(&sandbox, "cp file $TMPDIR; cat <(cat $TMPDIR/file) 2>/dev/null").await, "original");
     all_refused(&sandbox, &["echo x > file", "rm -f file", "chmod 777 file", "ln file $TMPDIR/hard"]).await;
     all_refused(&sandbox, &["cat ~/file", "cat /System/Volumes/Data$HOME/file", "touch $TMPDIR/../new"]).await;
-    assert_eq!(run(&sandbox, "echo $0; exit 7", PATIENCE).await, (Exit::Code(7), "bash\n".into()));
+    assert_eq!(run(&sandbox, "echo $0; exit 7").await, (Exit::Code(7), "bash\n".into()));
 }
 
 #[tokio::test]
 async fn hidden_and_protected_paths_hold_inside_a_writable_workspace() {
-    let scratch = Scratch::new(&["workspace/a/key", "workspace/b/policy"]);
+    let scratch = Scratch::with(&["workspace/a/key", "workspace/b/policy"]);
     let confinement = Confinement {
         workspace_writable: true,
         hidden: vec!["a/key".into()],
@@ -63,7 +49,7 @@ async fn hidden_and_protected_paths_hold_inside_a_writable_workspace() {
 
 #[tokio::test]
 async fn the_network_opens_when_granted_and_the_hosts_unix_sockets_never() {
-    let scratch = Scratch::new(&[]);
+    let scratch = Scratch::new();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let _socket = UnixListener::bind(scratch.path("workspace/s")).unwrap();
     let tcp = format!("echo x > /dev/tcp/127.0.0.1/{}", listener.local_addr().unwrap().port());
@@ -76,10 +62,10 @@ async fn the_network_opens_when_granted_and_the_hosts_unix_sockets_never() {
 
 #[tokio::test]
 async fn nothing_outlives_an_exit_or_a_timeout() {
-    let scratch = Scratch::new(&[]);
+    let scratch = Scratch::new();
     let sandbox = Sandbox::start(scratch.confinement()).await.unwrap();
     for (ending, timeout, expected) in [("exit", PATIENCE, Exit::Code(0)), ("wait", PATIENCE / 12, Exit::TimedOut)] {
-        let (exit, pids) = run(&sandbox, &format!("{LINGER}; {ending}"), timeout).await;
+        let (exit, pids) = run_for(&sandbox, &format!("{LINGER}; {ending}"), timeout).await;
         assert_eq!((exit, pids.lines().count()), (expected, 2), "{pids}");
         for pid in pids.lines() {
             // SAFETY: takes and returns numbers.
@@ -90,7 +76,7 @@ async fn nothing_outlives_an_exit_or_a_timeout() {
 
 #[tokio::test]
 async fn clean_up_spares_other_commands() {
-    let scratch = Scratch::new(&[]);
+    let scratch = Scratch::new();
     let sandbox = Sandbox::start(scratch.confinement()).await.unwrap();
     let patient = "until [ -e $TMPDIR/go ]; do sleep 0.01; done; echo alive";
     let (output, _) = tokio::join!(succeeds(&sandbox, patient), async {
@@ -123,7 +109,7 @@ async fn other_processes_cannot_be_signalled_or_read() {
         Ok(pid) => return assert!(!shows_canary(pid.parse().unwrap())),
         Err(_) => {}
     }
-    let (scratch, program) = (Scratch::new(&[]), env::current_exe().unwrap());
+    let (scratch, program) = (Scratch::new(), env::current_exe().unwrap());
     let start = |role| {
         let variables = [("SEATBELT_TEST_ROLE", role), ("CANARY", "made-up")];
         Command::new(&program).arg(NAME).env_clear().envs(variables).stdin(Stdio::piped()).spawn().unwrap()
