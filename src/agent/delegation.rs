@@ -4,6 +4,7 @@ use futures_util::future::join_all;
 
 use super::hooking::remarks;
 use super::{Acceptance, Agent, Conversation, ToolGate, prompt};
+use crate::definitions;
 use crate::event::{Author, Event, Payload, Purpose};
 use crate::fold::cut;
 use crate::hooks::Occasion;
@@ -36,11 +37,17 @@ impl ToolGate<'_> {
         Ok(results)
     }
 
+    fn agent_named(&self, name: &str) -> Option<&definitions::Agent> {
+        self.definitions.agents.iter().find(|agent| agent.name == name)
+    }
+
     fn only_reads(&self, call: &Call) -> bool {
-        let action = (call.name == "agent")
-            .then(|| Action::parse(&call.name, &serde_json::from_str(&call.arguments).ok()?).ok());
-        let Some(Some(Action::Agent { name, .. })) = action else { return false };
-        let Some(agent) = self.definitions.agents.iter().find(|agent| agent.name == name) else { return false };
+        if call.name != "agent" {
+            return false;
+        }
+        let arguments = serde_json::from_str(&call.arguments).unwrap_or_default();
+        let Ok(Action::Agent { name, .. }) = Action::parse(&call.name, &arguments) else { return false };
+        let Some(agent) = self.agent_named(&name) else { return false };
         let can_write = |tool: &str| match tool {
             "bash" => self.tracker.commands_can_write,
             _ => self.policy.may_grant(tool, self.hooks.handlers.iter().any(|hook| hook.event == "PreToolUse")),
@@ -50,7 +57,7 @@ impl ToolGate<'_> {
     }
 
     pub(super) async fn delegate(&self, call_id: &str, name: &str, task: String) -> Result<Output, Ending> {
-        let Some(agent) = self.definitions.agents.iter().find(|agent| agent.name == name) else {
+        let Some(agent) = self.agent_named(name) else {
             let names: Vec<&str> = self.definitions.agents.iter().map(|agent| agent.name.as_str()).collect();
             return Ok(Output::of(Err(format!(
                 "No such agent. There are: {}",
@@ -78,12 +85,12 @@ impl ToolGate<'_> {
         self.recorder.redactor().text(&mut system);
         let (call_id, name) = (role.id.to_owned(), role.name.to_owned());
         self.recorder.record(Payload::SubagentStarted { call_id: call_id.clone(), name: name.clone() }, None)?;
-        let tools = &ToolGate { role: Some(role), ..*self };
+        let gate = &ToolGate { role: Some(role), ..*self };
         let work = async {
-            let mut conversation = Conversation::new(role.purpose, system, tools.offered());
-            let context = tools.fire(Occasion::SubagentStart { name: role.name }).await?.context;
+            let mut conversation = Conversation::new(role.purpose, system, gate.offered());
+            let context = gate.fire(Occasion::SubagentStart { name: role.name }).await?.context;
             conversation.tell(self.recorder, Author::Agent, task + &remarks(&context))?;
-            Agent { tools, acceptance: &Acceptance::default() }.work(&mut conversation).await
+            Agent { gate, acceptance: &Acceptance::default() }.work(&mut conversation).await
         };
         let ended = self.recorder.inside(role.id, Box::pin(work)).await;
         let reason =
@@ -95,12 +102,5 @@ impl ToolGate<'_> {
             }
             other => other.map(Ok),
         }
-    }
-
-    pub(super) fn skill(&self, name: &str) -> Output {
-        let skill = self.definitions.skills.iter().find(|skill| skill.name == name).ok_or("No such skill.");
-        Output::of(
-            skill.map(|skill| format!("{}:\n{}", skill.source, cut::head(&skill.body, self.settings.output_limit))),
-        )
     }
 }

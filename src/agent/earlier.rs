@@ -1,6 +1,6 @@
 //! Takes up a session: its history under today's rules, and the calls that were approved since.
 
-use super::{Agent, Conversation, prompt, screen};
+use super::{Agent, Conversation, ToolGate, prompt, screen};
 use crate::context::{History, standing};
 use crate::event::{Approval, Author, ClassifiedBy, Content, Event, Payload, ToolStatus};
 use crate::message::Call;
@@ -23,38 +23,50 @@ pub struct Approved {
 impl Agent<'_> {
     pub(super) async fn take_up(&self, conversation: &mut Conversation, earlier: Earlier) -> Result<(), Ending> {
         let Earlier { mut events, forks, approved } = earlier;
-        self.tools.model.spending.carry(&events);
-        self.tools.model.spending.carry_forks(&forks);
-        if let Some(by) = self.classified(&events) {
-            self.tools.screen.mark_sensitive(by)?;
-        }
-        if self.tools.recorder.is_sensitive() && !self.tools.screen.has_local_model {
-            return Err(Ending::Blocked(format!("the session holds classified text; {}", screen::NO_LOCAL_MODEL)));
-        }
-        let (redactor, mut unchanged) = (self.tools.recorder.redactor(), true);
-        for content in events.iter_mut().filter_map(|event| event.content.as_mut()) {
-            unchanged &= content.opaque.take_if(|opaque| !redactor.may_store(opaque)).is_none();
-            unchanged &= redactor.content(content).is_empty();
-        }
-        self.tools.recorder.transcript_may_leave.set(unchanged);
+        self.gate.model.spending.carry(&events, &forks);
+        self.screen_anew(&mut events)?;
         // Of a sub-agent, only its answer was ever in this conversation.
         let own: Vec<_> = standing(&events).into_iter().filter(|event| event.parent_call_id.is_none()).collect();
         conversation.history = History::restore(&own);
         conversation.shaped_up_to = conversation.history.messages().len();
-        for approved @ Approved { call, approval, .. } in &approved {
-            self.tools.interrupt.check()?;
-            self.tools.recorder.record(Payload::ApprovalGranted(approval.clone()), None)?;
-            let mut note = prompt::approved(call);
-            note.truncate(note.floor_char_boundary(self.tools.settings.output_limit));
-            conversation.tell(self.tools.recorder, Author::Runner, note)?;
-            conversation.history.apply(&self.tools.pass(call, Some(approved)).await?);
+        for approved in &approved {
+            self.perform(approved, conversation).await?;
         }
+        Ok(())
+    }
+
+    /// Applies today's classification and redaction.
+    fn screen_anew(&self, events: &mut [Event]) -> Result<(), Ending> {
+        let ToolGate { recorder, screen, .. } = *self.gate;
+        if let Some(by) = self.classified(events) {
+            screen.mark_sensitive(by)?;
+        }
+        if recorder.is_sensitive() && !screen.has_local_model {
+            return Err(Ending::Blocked(format!("the session holds classified text; {}", screen::NO_LOCAL_MODEL)));
+        }
+        let mut unchanged = true;
+        for content in events.iter_mut().filter_map(|event| event.content.as_mut()) {
+            unchanged &= content.opaque.take_if(|opaque| !recorder.redactor().may_store(opaque)).is_none();
+            unchanged &= recorder.redactor().content(content).is_empty();
+        }
+        recorder.transcript_may_leave.set(unchanged);
+        Ok(())
+    }
+
+    async fn perform(&self, approved: &Approved, conversation: &mut Conversation) -> Result<(), Ending> {
+        let ToolGate { recorder, interrupt, settings, .. } = *self.gate;
+        interrupt.check()?;
+        recorder.record(Payload::ApprovalGranted(approved.approval.clone()), None)?;
+        let mut note = prompt::approved(&approved.call);
+        note.truncate(note.floor_char_boundary(settings.output_limit));
+        conversation.tell(recorder, Author::Runner, note)?;
+        conversation.history.apply(&self.gate.pass(&approved.call, Some(approved)).await?);
         Ok(())
     }
 
     /// What today's classification finds in the record, or in the files that were read into it.
     fn classified(&self, events: &[Event]) -> Option<ClassifiedBy> {
-        let (classifier, workspace) = (self.tools.screen.classifier, self.tools.workspace);
+        let (classifier, workspace) = (self.gate.screen.classifier, self.gate.workspace);
         let mut path = None;
         events.iter().find_map(|event| {
             match event.payload {
@@ -70,10 +82,9 @@ impl Agent<'_> {
                 _ => {}
             }
             let Content { text, arguments, .. } = event.content.as_ref()?;
-            let values = arguments.iter().filter_map(|arguments| arguments.as_object()).flat_map(|all| all.values());
             text.as_deref()
                 .into_iter()
-                .chain(values.filter_map(|value| value.as_str()))
+                .chain(screen::texts_in(arguments.as_ref()))
                 .find_map(|text| classifier.text(text))
         })
     }

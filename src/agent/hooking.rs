@@ -3,8 +3,7 @@
 use futures_util::future::join_all;
 
 use super::delegation::Role;
-use super::{Conversation, ToolGate, prompt};
-use crate::context::History;
+use super::{Conversation, ToolGate, prompt, screen};
 use crate::event::{Content, HookResult, Payload, Purpose, Verdict, label};
 use crate::fold::cut;
 use crate::hooks::{Handler, Kind, Occasion, Outcome, Subagent, assignments};
@@ -18,7 +17,7 @@ impl ToolGate<'_> {
     /// The texts for the model in the outcome have passed the check for classified content.
     pub(super) async fn fire(&self, occasion: Occasion<'_>) -> Result<Outcome, Ending> {
         let mut merged = Outcome::default();
-        if self.role.is_some_and(|role| role.purpose == Purpose::Hook) {
+        if self.is_judge() {
             return Ok(merged);
         }
         let (commands, questions): (Vec<_>, Vec<_>) =
@@ -32,24 +31,32 @@ impl ToolGate<'_> {
         for handler in questions {
             merged.merge(self.run_hook(handler, occasion).await?);
         }
-        if merged.stop.is_some() {
-            let advice = format!("a {} hook stopped the run; its reason is in HookCompleted", occasion.event());
+        self.end_if_told(&merged, occasion)?;
+        self.screen_remarks(&mut merged)?;
+        Ok(merged)
+    }
+
+    fn end_if_told(&self, outcome: &Outcome, occasion: Occasion<'_>) -> Result<(), Ending> {
+        let event = occasion.event();
+        if outcome.stop.is_some() {
+            let advice = format!("a {event} hook stopped the run; its reason is in HookCompleted");
             return Err(Ending::Limit(Reason::StoppedByHook, advice));
         }
-        if merged.ends_turn {
+        if outcome.ends_turn {
             if let Occasion::PreToolUse { call_id, tool, .. } = occasion {
-                let (call_id, tool, rule) =
-                    (call_id.to_owned(), tool.to_owned(), "a prompt hook refused it".to_owned());
-                self.recorder
-                    .record(Payload::PermissionDecided { call_id, tool, decision: Verdict::Deny, rule }, None)?;
+                self.record_decision(call_id, tool, Verdict::Deny, "a prompt hook refused it")?;
             }
             return Err(Ending::Blocked(format!(
-                "a {} prompt hook refused, for the reason in HookCompleted; with `continueOnBlock` the agent would go on",
-                occasion.event()
+                "a {event} prompt hook refused, for the reason in HookCompleted; with `continueOnBlock` the agent \
+                 would go on"
             )));
         }
-        let remarks = merged.block.iter_mut().chain(&mut merged.context).map(|text| (text, TEXT_CHARS));
-        for (text, limit) in remarks.chain(merged.output.iter_mut().map(|text| (text, self.settings.output_limit))) {
+        Ok(())
+    }
+
+    fn screen_remarks(&self, outcome: &mut Outcome) -> Result<(), Failure> {
+        let remarks = outcome.block.iter_mut().chain(&mut outcome.context).map(|text| (text, TEXT_CHARS));
+        for (text, limit) in remarks.chain(outcome.output.iter_mut().map(|text| (text, self.settings.output_limit))) {
             let is_admitted = self.screen.admits(text)?;
             // Redaction would not know half a secret.
             if text.len() > limit {
@@ -57,7 +64,7 @@ impl ToolGate<'_> {
             }
             *text = if is_admitted { cut::head(text, limit) } else { "[classified, so withheld]" }.to_owned();
         }
-        Ok(merged)
+        Ok(())
     }
 
     async fn run_hook(&self, handler: &Handler, occasion: Occasion<'_>) -> Result<Outcome, Ending> {
@@ -65,40 +72,47 @@ impl ToolGate<'_> {
         let (event, kind, source) = (occasion.event().to_owned(), label(&handler.kind), handler.source.clone());
         let started = Payload::HookStarted { event, kind, source };
         let id = format!("hook-{}", self.recorder.record(started, None)?.seq);
-        let agent = self.role.map(|role| Subagent { id: role.id, name: role.name });
+        let agent = self.subagent();
         let mut ran = match handler.kind {
             Kind::Command if handler.in_background => {
                 self.hooks.detach(handler, &occasion, agent);
                 return Ok(Outcome::default());
             }
             Kind::Command => self.interrupt.guard(self.hooks.run_command(handler, &occasion, agent)).await,
-            Kind::Prompt | Kind::Agent => {
-                let asking = Box::pin(self.ask_for_hook(&id, handler, occasion));
-                let answer = match self.interrupt.within(handler.timeout, asking).await {
-                    Err(Ending::Limit(Reason::Timeout, _)) if self.interrupt.check().is_ok() => {
-                        Ok(Err("timed out".to_owned()))
-                    }
-                    Err(Ending::Failed(failure)) if failure.code != ErrorCode::Journal => {
-                        self.recorder.error(&failure, false)?;
-                        Ok(Err("the model's provider failed".to_owned()))
-                    }
-                    other => other,
-                };
-                answer.map(|answer| Outcome::of_answer(answer.as_deref().map_err(String::as_str), handler, &occasion))
-            }
+            Kind::Prompt | Kind::Agent => Box::pin(self.run_model_hook(&id, handler, occasion)).await,
         };
         if let Ok(outcome) = &mut ran {
-            for (_, value) in assignments(&outcome.exports).filter(|(name, _)| names_a_secret(name)) {
-                self.recorder.redactor().add_value(value, redact::Kind::Secret);
-            }
-            let values =
-                outcome.arguments.iter().filter_map(|arguments| arguments.as_object()).flat_map(|all| all.values());
-            if !self.screen.admits(&values.filter_map(|value| value.as_str()).collect::<Vec<_>>().join("\n"))? {
-                (outcome.arguments, outcome.block) = (None, Some("its rewrite holds classified text".to_owned()));
-            }
+            self.screen_effects(outcome)?;
         }
         self.record_hook_end(handler, ran.as_ref().ok())?;
         ran
+    }
+
+    /// Its own timeout, or a failure of its provider, fails the hook and not the run.
+    async fn run_model_hook(&self, id: &str, handler: &Handler, occasion: Occasion<'_>) -> Result<Outcome, Ending> {
+        let asking = Box::pin(self.ask_for_hook(id, handler, occasion));
+        let answer = match self.interrupt.within(handler.timeout, asking).await {
+            Err(Ending::Limit(Reason::Timeout, _)) if self.interrupt.check().is_ok() => Err("timed out".to_owned()),
+            Err(Ending::Failed(failure)) if failure.code != ErrorCode::Journal => {
+                self.recorder.error(&failure, false)?;
+                Err("the model's provider failed".to_owned())
+            }
+            other => other?,
+        };
+        Ok(Outcome::of_answer(answer.as_deref().map_err(String::as_str), handler, &occasion))
+    }
+
+    /// Learns the secrets that a hook exports, and blocks a rewrite that holds classified text.
+    fn screen_effects(&self, outcome: &mut Outcome) -> Result<(), Failure> {
+        for (_, value) in assignments(&outcome.exports).filter(|(name, _)| names_a_secret(name)) {
+            self.recorder.redactor().add_value(value, redact::Kind::Secret);
+        }
+        let rewrite: Vec<&str> = screen::texts_in(outcome.arguments.as_ref()).collect();
+        if !self.screen.admits(&rewrite.join("\n"))? {
+            outcome.arguments = None;
+            outcome.block = Some("its rewrite holds classified text".to_owned());
+        }
+        Ok(())
     }
 
     /// Without an `outcome`, the hook was cut short.
@@ -123,8 +137,8 @@ impl ToolGate<'_> {
         handler: &Handler,
         occasion: Occasion<'_>,
     ) -> Result<Result<String, String>, Ending> {
-        let (mut raw, agent) = (String::new(), self.role.map(|role| Subagent { id: role.id, name: role.name }));
-        let mut question = self.hooks.question(handler, &occasion, agent, &mut |text| {
+        let mut raw = String::new();
+        let mut question = self.hooks.question(handler, &occasion, self.subagent(), &mut |text| {
             raw.extend([text.as_str(), "\n"]);
             self.recorder.redactor().text(text);
         });
@@ -137,9 +151,12 @@ impl ToolGate<'_> {
             return self.run_as(role, prompt::JUDGE.to_owned(), question).await;
         }
         self.recorder.redactor().text(&mut question);
-        let mut request = Conversation::new(Purpose::Hook, prompt::JUDGE.to_owned(), Vec::new());
-        request.history = History::of_prompt(question);
+        let mut request = Conversation::aside(Purpose::Hook, prompt::JUDGE, question);
         Ok(Ok(self.model.ask_aside(&mut request, self).await?.text))
+    }
+
+    fn subagent(&self) -> Option<Subagent<'_>> {
+        self.role.map(|role| Subagent { id: role.id, name: role.name })
     }
 
     /// What the stop hooks want the agent to go on with, if anything.

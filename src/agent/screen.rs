@@ -1,5 +1,7 @@
 //! Keeps classified content from every model but the local one.
 
+use serde_json::Value;
+
 use super::Recorder;
 use crate::classify::Classifier;
 use crate::event::{ClassifiedBy, Payload};
@@ -19,6 +21,11 @@ pub(super) fn file(classifier: &Classifier, workspace: &Workspace, place: &Locat
     let is_marked = || workspace.open_file(&place.resolved).is_ok_and(|file| classifier.marks(file));
     let known = classifier.file(&place.named).or(classifier.file(&place.resolved));
     known.or_else(|| (classifier.has_markers() && is_marked()).then_some(ClassifiedBy::Marker))
+}
+
+/// The texts among a call's arguments.
+pub(super) fn texts_in(arguments: Option<&Value>) -> impl Iterator<Item = &str> {
+    arguments.and_then(Value::as_object).into_iter().flat_map(|all| all.values()).filter_map(Value::as_str)
 }
 
 impl Screen<'_> {

@@ -3,63 +3,102 @@
 use super::{Conversation, ModelGate, ToolGate, prompt};
 use crate::budget::{USEFUL_REPLY, likely_tokens, whole_bound};
 use crate::config::DEFAULT_CONTEXT_WINDOW;
-use crate::context::{History, Projection, mask_point, summary_request};
+use crate::context::{Projection, mask_point, summary_request};
 use crate::event::{Content, Payload, Purpose, Shaping};
 use crate::hooks::Occasion;
 use crate::message::Stop;
 use crate::outcome::{Ending, ErrorCode, Failure};
+use crate::provider::Reply;
 
 /// A conversation that fills less of its window can still be sent without a summary.
 const SENDABLE: f64 = 0.95;
 
+/// A summary that is still to be written.
+struct Summary {
+    /// It will stand for the messages before this one.
+    before: usize,
+    request: Box<Conversation>,
+}
+
 impl ModelGate<'_> {
     /// Returns whether anything was masked or summarised.
     pub(super) async fn shape(&self, conversation: &mut Conversation, gate: &ToolGate<'_>) -> Result<bool, Ending> {
-        let window = self.window(conversation.purpose).await?.min(conversation.window.unwrap_or(u64::MAX));
-        let (history, gauge) = (&mut conversation.history, conversation.gauge);
-        let mut shaped = false;
-        if let Some(before) = mask_point(history, gauge, window) {
-            let (old, new) = (Projection::of(history), history.masking(before));
-            let saved_tokens = gauge.tokens(old.bytes()).saturating_sub(gauge.tokens(new.bytes()));
-            let (action, results) = (Shaping::Masked, new.masked - old.masked);
-            let payload = Payload::ContextShaped { action, results, saved_tokens, before: Some(before) };
-            history.apply(&self.recorder.record(payload, None)?);
-            shaped = true;
+        let window = self.window(conversation.purpose).await?.min(conversation.refused_size.unwrap_or(u64::MAX));
+        let masked = self.mask(conversation, window)?;
+        let summarised = match self.summary_due(conversation, window)? {
+            Some(due) => Box::pin(self.compact(conversation, due, window, gate)).await?,
+            None => false,
+        };
+        self.report_duplicates(conversation)?;
+        Ok(masked || summarised)
+    }
+
+    fn mask(&self, Conversation { history, gauge, .. }: &mut Conversation, window: u64) -> Result<bool, Failure> {
+        let Some(before) = mask_point(history, *gauge, window) else { return Ok(false) };
+        let (old, new) = (Projection::of(history), history.masking(before));
+        let masked = Payload::ContextShaped {
+            action: Shaping::Masked,
+            results: new.masked - old.masked,
+            saved_tokens: gauge.tokens(old.bytes()).saturating_sub(gauge.tokens(new.bytes())),
+            before: Some(before),
+        };
+        history.apply(&self.recorder.record(masked, None)?);
+        Ok(true)
+    }
+
+    /// Where the budget cannot pay for both a summary and a reply, the model is told to finish instead.
+    fn summary_due(&self, conversation: &mut Conversation, window: u64) -> Result<Option<Summary>, Failure> {
+        let summariser = self.next_route(Purpose::Compaction);
+        let its_window = summariser.and_then(|route| route.window.known()).unwrap_or(window).min(window);
+        let Some((before, text)) = summary_request(&conversation.history, conversation.gauge, window, its_window)
+        else {
+            return Ok(None);
+        };
+        let request = Box::new(Conversation::aside(Purpose::Compaction, prompt::SUMMARISE, text));
+        if !self.would_cost_the_last_reply(&request, conversation, before, window) {
+            return Ok(Some(Summary { before, request }));
         }
-        let summariser = self.routes.next(self.recorder.is_sensitive(), Purpose::Compaction);
-        let summariser_window = summariser.first().and_then(|route| route.window.known()).unwrap_or(window).min(window);
-        if let Some((before, text)) = summary_request(history, gauge, window, summariser_window) {
-            let mut request = Conversation::new(Purpose::Compaction, prompt::SUMMARISE.to_owned(), Vec::new());
-            request.history = History::of_prompt(text);
-            if self.would_cost_the_last_reply(&request, conversation, before, window) {
-                if !conversation.told_to_finish {
-                    conversation.tell_to_finish(self.recorder)?;
-                }
-            } else if Box::pin(gate.fire(Occasion::PreCompact)).await?.block.is_none() {
-                let mut summary = self.summarise(request, gate).await?;
-                summary.truncate(summary.floor_char_boundary(summary_bytes(window) as usize));
-                conversation.told_to_finish = false;
-                let saved_bytes = conversation.history.bytes_summarised(before).saturating_sub(summary.len() as u64);
-                let compacted = Payload::ContextCompacted { before, saved_tokens: likely_tokens(saved_bytes) };
-                conversation.history.apply(&self.recorder.record(compacted, Some(Content::text(summary)))?);
-                shaped = true;
-            }
+        if !conversation.told_to_finish {
+            conversation.tell_to_finish(self.recorder)?;
         }
-        let history = &conversation.history;
+        Ok(None)
+    }
+
+    /// False if a hook forbids it.
+    async fn compact(
+        &self,
+        conversation: &mut Conversation,
+        Summary { before, mut request }: Summary,
+        window: u64,
+        gate: &ToolGate<'_>,
+    ) -> Result<bool, Ending> {
+        if gate.fire(Occasion::PreCompact).await?.block.is_some() {
+            return Ok(false);
+        }
+        let Reply { text: mut summary, stop, .. } = self.ask_aside(&mut request, gate).await?;
+        // A summary that the cap cut short still serves.
+        if matches!(stop, Stop::Refused | Stop::Unknown) || summary.trim().is_empty() {
+            let advice = "the conversation is too long, and the model gave no summary of it: check routing.compaction";
+            return Err(Failure::new(ErrorCode::Context, advice).into());
+        }
+        summary.truncate(summary.floor_char_boundary(summary_bytes(window) as usize));
+        conversation.told_to_finish = false;
+        let saved_bytes = conversation.history.bytes_summarised(before).saturating_sub(summary.len() as u64);
+        let compacted = Payload::ContextCompacted { before, saved_tokens: likely_tokens(saved_bytes) };
+        conversation.history.apply(&self.recorder.record(compacted, Some(Content::text(summary)))?);
+        Ok(true)
+    }
+
+    fn report_duplicates(&self, Conversation { history, shaped_up_to, .. }: &mut Conversation) -> Result<(), Failure> {
         let duplicates = Projection::of(history).duplicates;
-        let new = &duplicates[duplicates.partition_point(|&at| at < conversation.shaped_up_to)..];
+        let new = &duplicates[duplicates.partition_point(|at| at < shaped_up_to)..];
         if !new.is_empty() {
             let saved_tokens = likely_tokens(new.iter().map(|&at| history.messages()[at].bytes()).sum());
-            let payload = Payload::ContextShaped {
-                action: Shaping::Deduplicated,
-                results: new.len(),
-                saved_tokens,
-                before: None,
-            };
-            self.recorder.record(payload, None)?;
+            let (action, results) = (Shaping::Deduplicated, new.len());
+            self.recorder.record(Payload::ContextShaped { action, results, saved_tokens, before: None }, None)?;
         }
-        conversation.shaped_up_to = history.messages().len();
-        Ok(shaped)
+        *shaped_up_to = history.messages().len();
+        Ok(())
     }
 
     /// Whether the conversation can be sent as it is, and perhaps no longer once `request` is paid for.
@@ -70,34 +109,24 @@ impl ModelGate<'_> {
         before: usize,
         window: u64,
     ) -> bool {
-        let route = |purpose| self.routes.next(self.recorder.is_sensitive(), purpose).first().copied();
-        let Some((summariser, own)) = route(request.purpose).zip(route(conversation.purpose)) else { return false };
-        let (asked, whole, history) = (request.draft(summariser).input, conversation.draft(own), &conversation.history);
-        let compacted = whole.draft.bytes().saturating_sub(history.bytes_summarised(before)) + summary_bytes(window);
+        let routes = self.next_route(request.purpose).zip(self.next_route(conversation.purpose));
+        let Some((summariser, own)) = routes else { return false };
+        let (asked, whole) = (request.draft(summariser).input, conversation.draft(own));
+        let kept = whole.draft.bytes().saturating_sub(conversation.history.bytes_summarised(before));
+        let compacted = kept + summary_bytes(window);
         let summary = (asked.at_most, summariser.usual_cap(asked), &summariser.recipient);
-        (conversation.gauge.tokens(Projection::of(history).bytes()) as f64) < window as f64 * SENDABLE
+        (conversation.likely_tokens() as f64) < window as f64 * SENDABLE
             && self.spending.affords(&[(whole.input.at_most, USEFUL_REPLY, &own.recipient)])
             && !self.spending.affords(&[summary, (whole_bound(compacted), USEFUL_REPLY, &own.recipient)])
     }
 
     async fn window(&self, purpose: Purpose) -> Result<u64, Ending> {
-        let routes = self.routes.next(self.recorder.is_sensitive(), purpose);
         let mut known = None;
-        if let Some(route) = routes.first() {
+        if let Some(route) = self.next_route(purpose) {
             self.interrupt.guard(route.window.update_first(&route.model)).await?;
             known = route.window.known();
         }
         Ok(known.unwrap_or(DEFAULT_CONTEXT_WINDOW).min(self.settings.working_window.unwrap_or(u64::MAX)))
-    }
-
-    async fn summarise(&self, mut request: Conversation, gate: &ToolGate<'_>) -> Result<String, Ending> {
-        let reply = self.ask_aside(&mut request, gate).await?;
-        // A summary that the cap cut short still serves.
-        if matches!(reply.stop, Stop::Refused | Stop::Unknown) || reply.text.trim().is_empty() {
-            let advice = "the conversation is too long, and the model gave no summary of it: check routing.compaction";
-            return Err(Failure::new(ErrorCode::Context, advice).into());
-        }
-        Ok(reply.text)
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use tokio::sync::Notify;
 
 use super::{Conversation, Recorder, prompt};
-use crate::budget::{Account, InputSize, Ledger, Reservation, Tariff, USEFUL_REPLY};
+use crate::budget::{Account, InputSize, Ledger, Reservation, Spent, Tariff, USEFUL_REPLY};
 use crate::config::Settings;
 use crate::event::{Ceiling, Content, Event, Payload, Purpose, Recipient, Totals, Usage};
 use crate::outcome::{Ending, ErrorCode, Failure, Reason};
@@ -35,52 +35,16 @@ impl<'a> Spending<'a> {
         }
     }
 
-    /// Charges earlier runs at their own prices. An attempt whose result is unknown costs all that it reserved.
-    pub fn carry(&self, events: &[Event]) {
+    /// Charges the session's earlier runs, and the other resumes of it.
+    pub fn carry(&self, events: &[Event], forks: &[Event]) {
         let mut ledger = self.ledger.borrow_mut();
-        let mut recipients: Vec<&Recipient> = Vec::new();
-        // Each agent has at most one attempt in flight.
-        let mut open: BTreeMap<&Option<String>, (Tariff, Tokens)> = BTreeMap::new();
-        for event in events {
-            let mut unknown = None;
-            match &event.payload {
-                Payload::SessionStarted(run) => {
-                    recipients = run.provider.iter().chain(&run.other_providers).collect();
-                    std::mem::take(&mut open)
-                        .into_values()
-                        .for_each(|(tariff, bound)| ledger.carry(tariff, bound, false));
-                }
-                Payload::ModelRequested { provider, input_bound, output_cap, .. } => {
-                    let tariff = recipients.iter().find(|it| it.id == *provider).map(|it| Tariff::from(*it));
-                    let bound = Tokens { input: *input_bound, output: *output_cap, ..Tokens::default() };
-                    unknown = open.insert(&event.parent_call_id, (tariff.unwrap_or_default(), bound));
-                }
-                Payload::Usage(Usage { tokens, charged, .. }) => {
-                    let (tariff, bound) = open.remove(&event.parent_call_id).unwrap_or_default();
-                    if *charged == tokens.total() {
-                        ledger.carry(tariff, *tokens, true);
-                    } else {
-                        let (input, output) = (tokens.input.max(bound.input), tokens.output.max(bound.output));
-                        unknown = Some((tariff, Tokens { input, output, ..bound }));
-                    }
-                }
-                // The attempt failed unbilled, unless it was its usage that the journal failed to hold.
-                Payload::Error { code, .. } if *code != ErrorCode::Journal => drop(open.remove(&event.parent_call_id)),
-                _ => {}
-            }
-            unknown.into_iter().for_each(|(tariff, bound)| ledger.carry(tariff, bound, false));
-        }
-        open.into_values().for_each(|(tariff, bound)| ledger.carry(tariff, bound, false));
-    }
-
-    pub fn carry_forks(&self, events: &[Event]) {
-        let spent = || self.ledger.borrow().account(Ceiling::SessionTokens).spent;
-        let before = spent();
-        self.carry(events);
-        if spent() > before {
-            let tokens = spent() - before;
-            self.recorder
-                .notice(&format!("{tokens} tokens that other resumes of this session spent count against its budget"));
+        ledger.carry(events);
+        let before = ledger.account(Ceiling::SessionTokens).spent;
+        ledger.carry(forks);
+        let tokens = ledger.account(Ceiling::SessionTokens).spent - before;
+        if tokens > 0.0 {
+            let notice = format!("{tokens} tokens that other resumes of this session spent count against its budget");
+            self.recorder.notice(&notice);
         }
     }
 
@@ -139,13 +103,14 @@ impl<'a> Spending<'a> {
         recipient: &Recipient,
         purpose: Purpose,
     ) -> Result<(), Failure> {
-        let (tokens, counted) = match bill {
-            Bill::Free => (Tokens::default(), true),
-            Bill::Reported(tokens) | Bill::Simulated(tokens) => (tokens, true),
+        let spent = match bill {
+            Bill::Free => Spent::Counted(Tokens::default()),
+            Bill::Reported(tokens) | Bill::Simulated(tokens) => Spent::Counted(tokens),
             // Reasoning can be billed without being streamed, so the whole reservation is charged.
-            Bill::Unknown(tokens) => (tokens, false),
+            Bill::Unknown(tokens) => Spent::Uncounted(tokens),
         };
-        let charged = self.ledger.borrow_mut().settle(reservation, tokens, counted);
+        let (Spent::Counted(tokens) | Spent::Uncounted(tokens)) = spent;
+        let charged = self.ledger.borrow_mut().settle(reservation, spent);
         self.settled.notify_waiters();
         if bill != Bill::Free {
             let (provider, model) = (recipient.id.clone(), recipient.model.clone());
@@ -175,10 +140,10 @@ impl<'a> Spending<'a> {
 
     pub fn check_not_overshot(&self) -> Result<(), Ending> {
         let fullest = self.ledger.borrow().fullest();
-        match fullest.spent > fullest.limit {
-            true => Err(self.exceeded(fullest.ceiling, "the server billed more than the request allowed")),
-            false => Ok(()),
+        if fullest.spent > fullest.limit {
+            return Err(self.exceeded(fullest.ceiling, "the server billed more than the request allowed"));
         }
+        Ok(())
     }
 
     pub fn exceeded(&self, ceiling: Ceiling, cause: &str) -> Ending {

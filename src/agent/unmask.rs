@@ -93,6 +93,19 @@ pub fn contents(mut action: Action, redactor: &Redactor, workspace: &Workspace) 
     Ok(action)
 }
 
+/// For a recording: no replay could restore personal data that the model made up. What looks like a credential stays
+/// masked, since recordings get committed.
+pub fn made_up(arguments: &mut String, redactor: &Redactor) {
+    for range in markers(arguments).collect::<Vec<_>>().into_iter().rev() {
+        if let Some(masked) =
+            redactor.resolve(&arguments[range.clone()]).filter(|it| it.made_up && it.kind.is_personal())
+        {
+            let json = serde_json::Value::from(masked.value).to_string();
+            arguments.replace_range(range, &json[1..json.len() - 1]);
+        }
+    }
+}
+
 fn may_move(masked: &Masked) -> bool {
     masked.kind.is_personal() || masked.made_up
 }

@@ -64,6 +64,14 @@ pub struct Ledger {
     others: Vec<Account>,
 }
 
+/// What is known of an attempt's tokens.
+#[derive(Debug, Clone, Copy)]
+pub enum Spent {
+    Counted(Tokens),
+    /// Charged at the dearest rates, and at no less than was reserved.
+    Uncounted(Tokens),
+}
+
 /// Proof that an attempt fits. Only a [`Ledger`] makes one, and a wire sends nothing without it.
 #[derive(Debug)]
 #[must_use]
@@ -157,19 +165,24 @@ impl Ledger {
             .all(|(input, cap, tariff)| trial.reserve(input, cap, tariff).is_ok_and(|its| its.lowered_by.is_none()))
     }
 
-    /// Charges what an earlier run spent, as counted or else as an upper bound.
-    pub fn carry(&mut self, tariff: Tariff, tokens: Tokens, counted: bool) {
-        let nothing = Reservation { input_bound: 0, output_cap: 0, lowered_by: None, tariff };
-        self.settle(nothing, tokens, counted);
+    /// Charges an attempt of an earlier run.
+    pub(super) fn charge(&mut self, tariff: Tariff, spent: Spent) {
+        self.settle(Reservation { input_bound: 0, output_cap: 0, lowered_by: None, tariff }, spent);
     }
 
-    /// Charges `tokens` as counted, or else the attempt's upper bound. Returns the tokens charged.
-    pub fn settle(&mut self, reservation: Reservation, tokens: Tokens, counted: bool) -> u64 {
-        let charged = if counted { tokens } else { reservation.at_least(tokens) };
+    /// Returns the tokens charged.
+    pub fn settle(&mut self, reservation: Reservation, spent: Spent) -> u64 {
+        let charged = match spent {
+            Spent::Counted(tokens) => tokens,
+            Spent::Uncounted(seen) => reservation.at_least(seen),
+        };
         for account in self.accounts_mut() {
             let rates = reservation.tariff.rates(account.ceiling);
             account.reserved = (account.reserved - reservation.amount(account.ceiling)).max(0.0);
-            account.spent += if counted { rates.of(charged) } else { rates.at_most(charged.input, charged.output) };
+            account.spent += match spent {
+                Spent::Counted(_) => rates.of(charged),
+                Spent::Uncounted(_) => rates.at_most(charged.input, charged.output),
+            };
         }
         charged.total()
     }
@@ -226,7 +239,8 @@ mod tests {
                     for (sum, account) in billed.iter_mut().zip(ledger.accounts()) {
                         *sum += reservation.tariff.rates(account.ceiling).of(tokens);
                     }
-                    ledger.settle(reservation, if counted { tokens } else { Tokens::default() }, counted);
+                    let spent = if counted { Spent::Counted(tokens) } else { Spent::Uncounted(Tokens::default()) };
+                    ledger.settle(reservation, spent);
                 }
                 for (sum, account) in billed.iter().zip(ledger.accounts()) {
                     let at_risk: f64 = open.iter().map(|reservation| reservation.amount(account.ceiling)).sum();

@@ -1,9 +1,10 @@
 //! The ceilings: every attempt reserves its upper bound before it is sent, and settles afterwards.
 
 mod bound;
+mod earlier;
 mod ledger;
 mod repetition;
 
 pub use bound::{InputBound, InputSize, likely_tokens, must_be_truncated, whole_bound};
-pub use ledger::{Account, Ledger, Reservation, Tariff, USEFUL_REPLY};
+pub use ledger::{Account, Ledger, Reservation, Spent, Tariff, USEFUL_REPLY};
 pub use repetition::Repetition;

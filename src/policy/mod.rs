@@ -52,6 +52,12 @@ pub struct Decision {
     pub rule: String,
 }
 
+impl Decision {
+    pub fn built_in(verdict: Verdict, reason: &str) -> Self {
+        Self { verdict, rule: format!("built-in: {reason}") }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Policy {
     layers: Arc<[RuleSet]>,
@@ -101,7 +107,7 @@ impl Policy {
                 let place = layer.closed_at.as_ref().map(ToString::to_string).unwrap_or_default();
                 format!("default = \"deny\" ({place}), and no rule allows this")
             }
-            Ground::BuiltIn(reason) => format!("built-in: {reason}"),
+            Ground::BuiltIn(reason) => return Decision::built_in(verdict, reason),
         };
         Decision { verdict, rule }
     }

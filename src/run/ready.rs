@@ -51,7 +51,7 @@ impl Ready {
             return self.remember(text, memory).await;
         }
         let model = &ModelGate::new(recorder, interrupt, self.routes, policy, settings, self.recording);
-        let tools = &ToolGate {
+        let gate = &ToolGate {
             recorder,
             interrupt,
             settings,
@@ -71,7 +71,7 @@ impl Ready {
         };
         let (earlier, _turn) = self.resume.map(|resume| (resume.earlier, resume.turn)).unzip();
         let prompt = self.prompt + &self.acceptance.brief();
-        Agent { tools, acceptance: &self.acceptance }.run(&indexes, prompt, earlier).await
+        Agent { gate, acceptance: &self.acceptance }.run(&indexes, prompt, earlier).await
     }
 
     async fn remember(&self, text: &str, memory: &Recall<'_>) -> Result<String, Ending> {

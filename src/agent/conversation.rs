@@ -1,0 +1,75 @@
+//! What one agent and its model have said to each other.
+
+use super::{Recorder, Route, prompt};
+use crate::budget::{InputBound, InputSize};
+use crate::context::{Gauge, History, Projection};
+use crate::event::{Author, Content, Payload, Purpose};
+use crate::message::ToolSpec;
+use crate::outcome::Failure;
+use crate::provider::{Draft, Request};
+
+pub struct Conversation {
+    pub purpose: Purpose,
+    pub system: String,
+    tools: Vec<ToolSpec>,
+    pub history: History,
+    pub bound: InputBound,
+    pub gauge: Gauge,
+    /// A size that the provider has refused, which is a better guide than its declared window.
+    pub refused_size: Option<u64>,
+    /// The messages whose shaping has been reported.
+    pub shaped_up_to: usize,
+    pub told_to_finish: bool,
+}
+
+/// The conversation as a request to one route.
+pub struct Drafted {
+    pub projection: Projection,
+    pub draft: Draft,
+    pub input: InputSize,
+}
+
+impl Conversation {
+    pub fn new(purpose: Purpose, system: String, tools: Vec<ToolSpec>) -> Self {
+        let specs = tools.iter().map(|tool| tool.description.len() + tool.parameters.to_string().len());
+        Self {
+            gauge: Gauge { fixed_bytes: (system.len() + specs.sum::<usize>()) as u64, counted: None },
+            purpose,
+            system,
+            tools,
+            history: History::default(),
+            bound: InputBound::default(),
+            refused_size: None,
+            shaped_up_to: 0,
+            told_to_finish: false,
+        }
+    }
+
+    /// One question, without tools.
+    pub fn aside(purpose: Purpose, system: &str, question: String) -> Self {
+        Self { history: History::of_prompt(question), ..Self::new(purpose, system.to_owned(), Vec::new()) }
+    }
+
+    pub fn tell(&mut self, recorder: &Recorder<'_>, author: Author, text: String) -> Result<(), Failure> {
+        self.history.apply(&recorder.record(Payload::UserMessage { author }, Some(Content::text(text)))?);
+        Ok(())
+    }
+
+    pub fn tell_to_finish(&mut self, recorder: &Recorder<'_>) -> Result<(), Failure> {
+        self.told_to_finish = true;
+        self.tell(recorder, Author::Runner, prompt::LAST_REPLY.to_owned())
+    }
+
+    /// Of the next request.
+    pub fn likely_tokens(&self) -> u64 {
+        self.gauge.tokens(Projection::of(&self.history).bytes())
+    }
+
+    pub fn draft(&self, route: &Route) -> Drafted {
+        let projection = Projection::of(&self.history);
+        let request = Request { system: &self.system, tools: &self.tools, messages: &projection.messages };
+        let draft = route.model.draft(request);
+        let input = self.bound.of(&route.recipient.id, &projection.messages, draft.bytes());
+        Drafted { projection, draft, input }
+    }
+}

@@ -1,0 +1,83 @@
+//! Runs a call that has been allowed and recorded, and screens its output.
+
+use futures_util::future::join;
+
+use super::ToolGate;
+use super::tool_gate::Ran;
+use crate::budget::likely_tokens;
+use crate::event::{Payload, Scope, Shaping, ToolStatus};
+use crate::fold::cut;
+use crate::outcome::{Ending, ErrorCode, Failure};
+use crate::tools::{Action, Folded, Output};
+
+impl ToolGate<'_> {
+    pub(super) async fn execute(&self, call_id: &str, action: Action) -> Result<Ran, Ending> {
+        // Side by side, since each is slow the first time in a large repository.
+        let (secrets, baseline) =
+            self.interrupt.guard(join(self.learn_secrets(&action), self.baseline(&action))).await?;
+        secrets.and(baseline)?;
+        let output = match (self.memory.run(&action)?, action) {
+            (Some(output), _) => output,
+            (_, Action::Agent { name, prompt }) => self.delegate(call_id, &name, prompt).await?,
+            (_, Action::Skill { name }) => self.skill(&name),
+            (_, Action::Mcp { tool, arguments }) => {
+                self.interrupt.guard(self.servers.call(&tool, arguments, self.settings.output_limit)).await?
+            }
+            (_, mut action) => {
+                if let Action::Bash { command, .. } = &mut action {
+                    *command = self.hooks.with_exports(std::mem::take(command));
+                }
+                self.interrupt.guard(self.tools.run(action)).await?
+            }
+        };
+        Ok(self.screened(output)?)
+    }
+
+    /// Programs can show git's history, so the redactor must know the secrets in it.
+    async fn learn_secrets(&self, action: &Action) -> Result<(), Failure> {
+        if !matches!(action, Action::Bash { .. } | Action::Mcp { .. }) {
+            return Ok(());
+        }
+        self.tools.learn_committed_secrets().await.map_err(|error| {
+            Failure::new(ErrorCode::Sandbox, format!("cannot read the secrets files in git's history: {error}"))
+        })
+    }
+
+    async fn baseline(&self, action: &Action) -> Result<(), Failure> {
+        let can_write = match action {
+            Action::Write { .. } | Action::Edit { .. } | Action::Mcp { .. } => true,
+            Action::MemoryWrite { scope, .. } => *scope == Scope::Project,
+            Action::Bash { .. } => self.tracker.commands_can_write,
+            _ => false,
+        };
+        if can_write {
+            self.tracker.before_write().await?;
+        }
+        Ok(())
+    }
+
+    fn screened(&self, Output { text, failed, exit_code, source, folded }: Output) -> Result<Ran, Failure> {
+        if let Some(Folded { bytes, redactions }) = folded {
+            // Without folding, no more than the limit would have been sent.
+            let unfolded = bytes.min(self.settings.output_limit as u64);
+            let saved_tokens = likely_tokens(unfolded.saturating_sub(text.len() as u64));
+            let folded = Payload::ContextShaped { action: Shaping::Folded, results: 1, saved_tokens, before: None };
+            self.recorder.record_redacted(folded, redactions)?;
+        }
+        let admitted = source.map_or(Ok(true), |source| self.screen.admits(&source))? && self.screen.admits(&text)?;
+        let mut ran = match (admitted, failed) {
+            (false, _) => Ran::new(ToolStatus::Withheld, "The output holds classified content, so it is withheld."),
+            (true, true) => Ran::new(ToolStatus::Failed, text),
+            (true, false) => Ran::new(ToolStatus::Ok, text),
+        };
+        ran.exit_code = exit_code;
+        Ok(ran)
+    }
+
+    fn skill(&self, name: &str) -> Output {
+        let skill = self.definitions.skills.iter().find(|skill| skill.name == name).ok_or("No such skill.");
+        Output::of(
+            skill.map(|skill| format!("{}:\n{}", skill.source, cut::head(&skill.body, self.settings.output_limit))),
+        )
+    }
+}
