@@ -67,7 +67,7 @@ fn a_runaway_stays_under_a_ceiling_in_money_or_carbon() {
         let (model, billed) = Runaway { tenths_of_a_byte_per_token: 10, template_tokens: 100, turns }.serve();
         let job = Job::new();
         let run = run(job.configure(&model, &format!("{figures}\n[budget]\n{ceiling} = {limit}")));
-        run.says(&format!("raise {ceiling}")).ended("budget_exceeded", 4);
+        run.says(&format!("raise `budget.{ceiling}` at ")).ended("budget_exceeded", 4);
         assert!((80_000..=100_000).contains(&billed.load(SeqCst)), "{billed:?}");
         assert_eq!(run.payloads("BudgetWarning")[0]["ceiling"], ceiling);
         let reported = report(&job).pointer(pointer).unwrap().as_f64().unwrap();
