@@ -1,15 +1,12 @@
 //! What earlier runs of a session changed, so that the patch of a resume holds it too.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::kept::{Manifest, Mark, SNAPSHOTS};
+use super::kept::{Manifest, Mark, SNAPSHOTS, read_json, write_private};
 use super::snapshot::{names_credentials, present};
 use super::{Change, ChangeError, Version, at};
 use crate::signing::sha256;
@@ -29,14 +26,13 @@ pub struct Makeup {
 impl Makeup {
     /// Of the run in this folder.
     pub fn read(run: &Path) -> Option<Self> {
-        serde_json::from_slice(&fs::read(run.join(SNAPSHOTS).join(MAKEUP)).ok()?).ok()
+        read_json(run, MAKEUP)
     }
 
     /// Beside the run's manifest.
     pub fn keep(&self, run: &Path) -> Result<(), ChangeError> {
         let path = run.join(SNAPSHOTS).join(MAKEUP);
-        let create = || File::options().write(true).create_new(true).mode(0o600).open(&path);
-        let write = || create()?.write_all(&serde_json::to_vec(self)?);
+        let write = || write_private(&path, &serde_json::to_vec(self)?);
         write().map_err(at(&path))
     }
 }
@@ -89,10 +85,7 @@ impl Carried {
                 let new = present(workspace, path)?;
                 // Someone may since have filled the agent's file with real credentials.
                 if !names_credentials(path.as_os_str()) || new.as_ref().map(Mark::of) == *last {
-                    all.insert(
-                        path.clone(),
-                        Change { path: path.clone(), old: first.clone(), new, may_be_only_copy: false },
-                    );
+                    all.insert(path.clone(), Change::new(path.clone(), first.clone(), new));
                 }
             }
         }

@@ -7,6 +7,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Change, ChangeError, Version, at};
@@ -78,7 +79,7 @@ impl Mark {
 impl Manifest {
     /// Of the run in this folder.
     pub fn read(run: &Path) -> Option<Self> {
-        serde_json::from_slice(&fs::read(run.join(SNAPSHOTS).join(MANIFEST)).ok()?).ok()
+        read_json(run, MANIFEST)
     }
 
     /// Keeps every earlier version that holds no secret. A rewind needs only the digest of what a run wrote.
@@ -89,19 +90,10 @@ impl Manifest {
         is_secret: impl Fn(&[u8]) -> bool,
     ) -> Result<(), ChangeError> {
         let dir = run.join(SNAPSHOTS);
-        let store = |name: &str, bytes: &[u8]| {
-            fs::File::options()
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(0o600)
-                .open(dir.join(name))?
-                .write_all(bytes)
-        };
         let keep = |version: &Version| {
             let mark = Mark::of(version);
             if !is_secret(&version.bytes) {
-                store(&mark.sha256, &version.bytes)?;
+                write_private(&dir.join(&mark.sha256), &version.bytes)?;
             }
             io::Result::Ok(mark)
         };
@@ -116,8 +108,16 @@ impl Manifest {
             let named = changes.iter().filter(|change| !is_secret(change.path.as_os_str().as_bytes()));
             let files: Vec<_> = named.map(entry).collect::<io::Result<_>>()?;
             let manifest = Self { after, complete: files.len() == changes.len(), files };
-            store(MANIFEST, &serde_json::to_vec(&manifest)?)
+            write_private(&dir.join(MANIFEST), &serde_json::to_vec(&manifest)?)
         };
         write().map_err(at(&dir))
     }
+}
+
+pub(super) fn read_json<T: DeserializeOwned>(run: &Path, name: &str) -> Option<T> {
+    serde_json::from_slice(&fs::read(run.join(SNAPSHOTS).join(name)).ok()?).ok()
+}
+
+pub(super) fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?.write_all(bytes)
 }

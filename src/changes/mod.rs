@@ -23,9 +23,10 @@ pub use kept::{Manifest, SNAPSHOTS};
 pub use literals::literals;
 pub use patch::Patch;
 pub use restore::{Restore, Step};
-pub use snapshot::{Change, Snapshot, Version};
+pub use snapshot::{Change, Version};
 
 use self::checked::Checked;
+use self::snapshot::Snapshot;
 use crate::outcome::{ErrorCode, Failure};
 use crate::sandbox::git::{GitError, Repository};
 use crate::workspace::{Workspace, WorkspaceError};

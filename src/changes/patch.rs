@@ -51,16 +51,6 @@ impl Patch {
     }
 }
 
-impl Change {
-    pub fn is_binary(&self) -> bool {
-        self.contents().any(|bytes| bytes.contains(&0))
-    }
-
-    pub fn contents(&self) -> impl Iterator<Item = &[u8]> {
-        self.old.iter().chain(&self.new).map(|version| version.bytes.as_slice())
-    }
-}
-
 struct Writer {
     out: Vec<u8>,
     sha256: bool,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::kept::{Manifest, Mark};
-use super::scan::{EXECUTABLE, LINK, PLAIN};
+use super::scan::{LINK, file_mode};
 use super::{Change, ChangeError, MAX_BYTES, Version};
 use crate::workspace::{Found, Workspace};
 
@@ -38,22 +38,8 @@ struct Trail<'a> {
 impl Restore {
     /// `runs` are oldest first.
     pub fn plan(workspace: &Workspace, runs: &[Step]) -> Result<Self, ChangeError> {
-        let mut trails = BTreeMap::new();
-        for (run, entry) in runs.iter().flat_map(|run| run.manifest.files.iter().map(move |entry| (run, entry))) {
-            let trail = Trail { first: &entry.old, last: &entry.old, foreign: Vec::new(), may_be_only_copy: false };
-            let trail = trails.entry(entry.path()).or_insert(trail);
-            if entry.old != *trail.last && entry.old != *trail.first {
-                trail.foreign.push(&entry.old);
-            }
-            // A rewind replaces what it finds, where a run builds on it.
-            if !run.is_rewind && trail.foreign.contains(&&entry.old) {
-                trail.foreign.push(&entry.new);
-            }
-            trail.may_be_only_copy |= entry.may_be_only_copy;
-            trail.last = &entry.new;
-        }
         let (mut plan, mut in_the_way) = (Self::default(), Vec::new());
-        for (path, trail) in &trails {
+        for (path, trail) in &trails(runs) {
             let (old, obstacles) = look(workspace, path)?;
             let now = old.as_ref().map(Mark::of);
             if now == *trail.first {
@@ -70,9 +56,16 @@ impl Restore {
             };
             let new = trail.first.as_ref().map(load).transpose()?;
             in_the_way.extend(obstacles);
-            plan.changes.push(Change { path: path.clone(), old, new, may_be_only_copy: false });
+            plan.changes.push(Change::new(path.clone(), old, new));
         }
-        let mut handled: BTreeSet<_> = plan.changes.iter().map(|change| change.path.clone()).collect();
+        plan.clear_the_way(workspace, in_the_way)?;
+        plan.changes.sort_by(|one, other| one.path.cmp(&other.path));
+        Ok(plan)
+    }
+
+    /// Plans to delete the files that stand where others have to go.
+    fn clear_the_way(&mut self, workspace: &Workspace, mut in_the_way: Vec<PathBuf>) -> Result<(), ChangeError> {
+        let mut handled: BTreeSet<_> = self.changes.iter().map(|change| change.path.clone()).collect();
         while let Some(path) = in_the_way.pop() {
             if handled.contains(&path) {
                 continue;
@@ -81,12 +74,11 @@ impl Restore {
             in_the_way.extend(inside);
             if old.is_some() {
                 handled.insert(path.clone());
-                plan.later_work.insert(path.clone());
-                plan.changes.push(Change { path, old, new: None, may_be_only_copy: false });
+                self.later_work.insert(path.clone());
+                self.changes.push(Change::new(path, old, None));
             }
         }
-        plan.changes.sort_by(|one, other| one.path.cmp(&other.path));
-        Ok(plan)
+        Ok(())
     }
 
     pub fn apply(&self, workspace: &Workspace) -> Result<(), ChangeError> {
@@ -105,13 +97,29 @@ impl Restore {
     }
 }
 
+fn trails(runs: &[Step]) -> BTreeMap<PathBuf, Trail<'_>> {
+    let mut trails = BTreeMap::new();
+    for (run, entry) in runs.iter().flat_map(|run| run.manifest.files.iter().map(move |entry| (run, entry))) {
+        let trail = Trail { first: &entry.old, last: &entry.old, foreign: Vec::new(), may_be_only_copy: false };
+        let trail = trails.entry(entry.path()).or_insert(trail);
+        if entry.old != *trail.last && entry.old != *trail.first {
+            trail.foreign.push(&entry.old);
+        }
+        // A rewind replaces what it finds, where a run builds on it.
+        if !run.is_rewind && trail.foreign.contains(&&entry.old) {
+            trail.foreign.push(&entry.new);
+        }
+        trail.may_be_only_copy |= entry.may_be_only_copy;
+        trail.last = &entry.new;
+    }
+    trails
+}
+
 /// The file at `path`, or what would have to go for one to be there.
 fn look(workspace: &Workspace, path: &Path) -> Result<(Option<Version>, Vec<PathBuf>), ChangeError> {
     let file = |mode, permissions, bytes| (Some(Version { mode, permissions, bytes }), Vec::new());
     Ok(match workspace.inspect(path, MAX_BYTES)? {
-        Found::File { permissions, bytes } => {
-            file(if permissions & 0o100 == 0 { PLAIN } else { EXECUTABLE }, permissions, bytes)
-        }
+        Found::File { permissions, bytes } => file(file_mode(permissions), permissions, bytes),
         Found::Link(target) => file(LINK, 0o777, target),
         Found::Nothing => (None, Vec::new()),
         Found::Folder(entries) => (None, entries),

@@ -12,9 +12,14 @@ use cap_std::fs::{Metadata, MetadataExt};
 use super::{ChangeError, at};
 use crate::workspace::{Next, Problem, Workspace};
 
-pub const PLAIN: u32 = 0o100_644;
-pub const EXECUTABLE: u32 = 0o100_755;
+const PLAIN: u32 = 0o100_644;
+const EXECUTABLE: u32 = 0o100_755;
 pub const LINK: u32 = 0o120_000;
+
+/// What git records for a regular file with these permissions.
+pub fn file_mode(permissions: u32) -> u32 {
+    if permissions & 0o100 == 0 { PLAIN } else { EXECUTABLE }
+}
 
 /// Seconds and nanoseconds.
 pub type Time = (i64, i64);
@@ -40,8 +45,7 @@ impl Stat {
         let mode = match found {
             _ if found.is_symlink() => LINK,
             _ if !found.is_file() => return None,
-            _ if found.mode() & 0o100 == 0 => PLAIN,
-            _ => EXECUTABLE,
+            _ => file_mode(found.mode()),
         };
         let (modified, changed) = ((found.mtime(), found.mtime_nsec()), (found.ctime(), found.ctime_nsec()));
         Some(Self { mode, permissions: found.mode() & 0o777, size: found.len(), inode: found.ino(), modified, changed })

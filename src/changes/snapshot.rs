@@ -42,6 +42,20 @@ pub struct Change {
     pub may_be_only_copy: bool,
 }
 
+impl Change {
+    pub(super) fn new(path: PathBuf, old: Option<Version>, new: Option<Version>) -> Self {
+        Self { path, old, new, may_be_only_copy: false }
+    }
+
+    pub fn is_binary(&self) -> bool {
+        self.contents().any(|bytes| bytes.contains(&0))
+    }
+
+    pub fn contents(&self) -> impl Iterator<Item = &[u8]> {
+        self.old.iter().chain(&self.new).map(|version| version.bytes.as_slice())
+    }
+}
+
 enum Kept {
     Blob(String),
     Copy {
@@ -113,31 +127,7 @@ impl Snapshot {
 
     /// From this snapshot to the workspace as it is now, in path order. Only `wanted` files are read.
     pub(super) fn changes(&self, wanted: impl Fn(&OsStr, Option<&Stat>) -> bool) -> Result<Vec<Change>, ChangeError> {
-        let mut now = Scan::of(&self.workspace)?;
-        if now.unlisted > self.unlisted {
-            return Err(ChangeError::Unlisted);
-        }
-        let mut suspects = Vec::new();
-        for (path, (before, _)) in &self.files {
-            let mut after = now.files.remove(path);
-            if after.is_none() {
-                now.include(&self.workspace, path)?;
-                after = now.files.remove(path);
-            }
-            // An edit within the snapshot's tick of the clock may leave the same stat data.
-            if after != Some(*before) || before.changed >= self.taken {
-                suspects.push((path.clone(), after));
-            }
-        }
-        let was_there = |path: &OsStr, stat: &Stat| {
-            let is_new = || self.born(Path::new(path), stat) > self.taken;
-            self.left_out.contains(Path::new(path))
-                || Path::new(path).ancestors().any(|folder| self.left_out.contains(folder)) && !is_new()
-                // The number of a deleted file's inode is used again.
-                || self.credentials.contains(&stat.inode) && stat.modified < self.taken
-        };
-        let added = now.files.into_iter().filter(|(path, stat)| !was_there(path, stat));
-        suspects.extend(added.map(|(path, stat)| (path, Some(stat))));
+        let mut suspects = self.suspects()?;
         suspects.retain(|(path, stat)| wanted(path, stat.as_ref()));
         suspects.sort_by(|(one, _), (other, _)| one.cmp(other));
 
@@ -168,8 +158,38 @@ impl Snapshot {
         Ok(changes)
     }
 
+    /// The files that may have changed, each with its stat data unless it is gone.
+    fn suspects(&self) -> Result<Vec<(OsString, Option<Stat>)>, ChangeError> {
+        let mut now = Scan::of(&self.workspace)?;
+        if now.unlisted > self.unlisted {
+            return Err(ChangeError::Unlisted);
+        }
+        let mut suspects = Vec::new();
+        for (path, (before, _)) in &self.files {
+            let mut after = now.files.remove(path);
+            if after.is_none() {
+                now.include(&self.workspace, path)?;
+                after = now.files.remove(path);
+            }
+            // An edit within the snapshot's tick of the clock may leave the same stat data.
+            if after != Some(*before) || before.changed >= self.taken {
+                suspects.push((path.clone(), after));
+            }
+        }
+        let was_there = |path: &OsStr, stat: &Stat| {
+            let is_new = || self.born(Path::new(path), stat) > self.taken;
+            self.left_out.contains(Path::new(path))
+                || Path::new(path).ancestors().any(|folder| self.left_out.contains(folder)) && !is_new()
+                // The number of a deleted file's inode is used again.
+                || self.credentials.contains(&stat.inode) && stat.modified < self.taken
+        };
+        let added = now.files.into_iter().filter(|(path, stat)| !was_there(path, stat));
+        suspects.extend(added.map(|(path, stat)| (path, Some(stat))));
+        Ok(suspects)
+    }
+
     /// Each path as it was, or `None` if the snapshot has no such file.
-    pub fn versions(&self, paths: &[&OsStr]) -> Result<Vec<Option<Version>>, ChangeError> {
+    fn versions(&self, paths: &[&OsStr]) -> Result<Vec<Option<Version>>, ChangeError> {
         let in_git = paths.iter().filter_map(|path| match self.files.get(*path)? {
             (_, Kept::Blob(id)) => Some(id.as_str()),
             _ => None,
