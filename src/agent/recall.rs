@@ -1,8 +1,8 @@
 //! Memory, as a run uses it: every change is journalled before it is made.
 
 use super::{Screen, prompt};
-use crate::event::{ClassifiedBy, Forgotten, MemoryRef, Payload, Scope, label};
-use crate::memory::{Draft, MemoryError, Store};
+use crate::event::{ClassifiedBy, Forgotten, Payload, Scope};
+use crate::memory::{Draft, MemoryError, Proposal, Store};
 use crate::outcome::{ErrorCode, Failure};
 use crate::tools::{Action, Output};
 
@@ -13,11 +13,6 @@ pub struct Recall<'a> {
 
 /// The outer error ends the run; the inner one is the tool's answer.
 type Outcome = Result<Result<String, MemoryError>, Failure>;
-
-/// How rules and the model name an entry.
-fn full_name(name: &MemoryRef) -> String {
-    format!("{}/{}", label(&name.scope), name.id)
-}
 
 impl Recall<'_> {
     /// The part of the system prompt that lists the entries. What has expired is deleted on the way.
@@ -40,7 +35,7 @@ impl Recall<'_> {
     /// Gives a call the name of the entry that it would really touch, which is what the policy decides on.
     pub(super) fn resolve(&self, mut action: Action) -> Result<Action, MemoryError> {
         match &mut action {
-            Action::MemoryRead { id } => *id = full_name(&self.store.resolve(id)?),
+            Action::MemoryRead { id } => *id = self.store.resolve(id)?.to_string(),
             Action::MemoryWrite { scope, id, title, content } => {
                 let name = self.draft(*scope, id.as_deref(), Some(title), content)?.entry.name;
                 (*scope, *id) = (name.scope, Some(name.id));
@@ -88,12 +83,13 @@ impl Recall<'_> {
 
     fn draft(&self, scope: Scope, id: Option<&str>, title: Option<&str>, text: &str) -> Result<Draft, MemoryError> {
         let Screen { recorder, classifier, .. } = self.screen;
-        self.store.prepare(scope, id, title, text, recorder.is_sensitive(), recorder.redactor(), classifier)
+        let proposal = Proposal { scope, id, title, text, from_sensitive_session: recorder.is_sensitive() };
+        self.store.prepare(proposal, recorder.redactor(), classifier)
     }
 
     fn save(&self, draft: &Draft) -> Outcome {
         self.screen.recorder.record(Payload::MemoryWritten(draft.entry.name.clone()), None)?;
-        Ok(self.store.write(draft).map(|_| format!("Remembered as {}.", full_name(&draft.entry.name))))
+        Ok(self.store.write(draft).map(|_| format!("Remembered as {}.", draft.entry.name)))
     }
 }
 

@@ -8,6 +8,16 @@ use crate::classify::Classifier;
 use crate::event::{MemoryRef, Scope};
 use crate::redact::Redactor;
 use crate::text;
+use crate::workspace::IfMissing;
+
+/// What someone wants to have remembered. Without an id or a title, one is made up.
+pub struct Proposal<'a> {
+    pub scope: Scope,
+    pub id: Option<&'a str>,
+    pub title: Option<&'a str>,
+    pub text: &'a str,
+    pub from_sensitive_session: bool,
+}
 
 #[derive(Debug, Clone)]
 pub struct Draft {
@@ -17,14 +27,9 @@ pub struct Draft {
 }
 
 impl Store {
-    #[allow(clippy::too_many_arguments)]
     pub fn prepare(
         &self,
-        scope: Scope,
-        id: Option<&str>,
-        title: Option<&str>,
-        text: &str,
-        sensitive_session: bool,
+        Proposal { scope, id, title, text, from_sensitive_session }: Proposal<'_>,
         redactor: &Redactor,
         classifier: &Classifier,
     ) -> Result<Draft, MemoryError> {
@@ -35,7 +40,7 @@ impl Store {
             return Err(too_large(&name));
         }
         let marked = title.into_iter().chain([text]).any(|text| classifier.text(text).is_some());
-        let sensitive = sensitive_session || marked;
+        let sensitive = from_sensitive_session || marked;
         if sensitive {
             name.scope = Scope::User;
         }
@@ -65,7 +70,8 @@ impl Store {
 
     pub fn write(&self, Draft { entry, .. }: &Draft) -> Result<(), MemoryError> {
         let Entry { name, file, .. } = entry;
-        let folder = self.folder(name.scope, true).map_err(|problem| self.unusable(name.scope, problem))?;
+        let folder =
+            self.folder(name.scope, IfMissing::Create).map_err(|problem| self.unusable(name.scope, problem))?;
         // Trust comes first: after a kill in between, the old entry and its trust still stand.
         if name.scope == Scope::Project {
             self.trust(entry)?;

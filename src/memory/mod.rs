@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
-pub use draft::Draft;
+pub use draft::{Draft, Proposal};
 pub use index::Index;
 
 use self::format::Note;
@@ -22,7 +22,7 @@ use crate::config::MemorySettings;
 use crate::event::{MemoryRef, Scope};
 use crate::signing::sha256;
 use crate::text;
-use crate::workspace::{Folder, Problem, Workspace};
+use crate::workspace::{Folder, IfMissing, Problem, Workspace};
 
 pub const PROJECT_FOLDER: &str = ".counterfoil/memory";
 pub const MAX_BYTES: u64 = 64 * 1024;
@@ -179,7 +179,7 @@ impl Store {
     }
 
     fn used(&self, name: &MemoryRef) -> Option<SystemTime> {
-        self.folder(name.scope, false).ok()?.modified(&file_name(name)).ok()
+        self.folder(name.scope, IfMissing::Fail).ok()?.modified(&file_name(name)).ok()
     }
 
     pub fn require_on(&self, scope: Scope) -> Result<(), MemoryError> {
@@ -202,15 +202,15 @@ impl Store {
         }
     }
 
-    fn folder(&self, scope: Scope, create: bool) -> Result<Folder, Problem> {
+    fn folder(&self, scope: Scope, if_missing: IfMissing) -> Result<Folder, Problem> {
         match scope {
-            Scope::Project => self.workspace.folder(PROJECT_FOLDER, create),
-            _ => private_folder(&self.path(scope), create),
+            Scope::Project => self.workspace.folder(PROJECT_FOLDER, if_missing),
+            _ => private_folder(&self.path(scope), if_missing),
         }
     }
 
     fn existing(&self, scope: Scope) -> Result<Option<Folder>, MemoryError> {
-        match self.folder(scope, false) {
+        match self.folder(scope, IfMissing::Fail) {
             Err(Problem::Missing) => Ok(None),
             other => other.map(Some).map_err(|problem| self.unusable(scope, problem)),
         }
@@ -256,8 +256,8 @@ fn broken(name: &MemoryRef, problem: impl fmt::Display) -> MemoryError {
     MemoryError::Broken(shown, problem.to_string())
 }
 
-fn private_folder(path: &Path, create: bool) -> Result<Folder, Problem> {
-    if create {
+fn private_folder(path: &Path, if_missing: IfMissing) -> Result<Folder, Problem> {
+    if if_missing == IfMissing::Create {
         DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     }
     Folder::at(path)

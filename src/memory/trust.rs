@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::{Entry, MemoryError, Store, private_folder};
 use crate::event::{MemoryRef, Scope};
 use crate::signing::sha256;
-use crate::workspace::{Folder, Problem};
+use crate::workspace::{Folder, IfMissing, Problem};
 
 const FOLDER: &str = "trusted";
 
@@ -15,7 +15,7 @@ impl Store {
     }
 
     pub fn trust(&self, entry: &Entry) -> Result<(), MemoryError> {
-        self.with_records(true, |folder| folder.replace(&record(entry), b""))
+        self.with_records(IfMissing::Create, |folder| folder.replace(&record(entry), b""))
     }
 
     /// A digest would confirm a guess at what was forgotten.
@@ -23,24 +23,26 @@ impl Store {
         if name.scope != Scope::Project {
             return Ok(());
         }
-        self.with_records(false, |folder| {
+        self.with_records(IfMissing::Fail, |folder| {
             folder.names()?.iter().filter(|record| id_of(record) == name.id).try_for_each(|file| folder.remove(file))
         })
     }
 
     /// The ids of which some version is trusted.
     pub(super) fn once_trusted(&self) -> Result<HashSet<String>, MemoryError> {
-        self.with_records(false, |folder| Ok(folder.names()?.iter().map(|record| id_of(record).to_owned()).collect()))
+        self.with_records(IfMissing::Fail, |folder| {
+            Ok(folder.names()?.iter().map(|record| id_of(record).to_owned()).collect())
+        })
     }
 
     fn with_records<T: Default>(
         &self,
-        create: bool,
+        if_missing: IfMissing,
         work: impl FnOnce(Folder) -> Result<T, Problem>,
     ) -> Result<T, MemoryError> {
         let path = self.of_this_project(FOLDER);
-        match private_folder(&path, create).and_then(work) {
-            Err(Problem::Missing) if !create => Ok(T::default()),
+        match private_folder(&path, if_missing).and_then(work) {
+            Err(Problem::Missing) if if_missing == IfMissing::Fail => Ok(T::default()),
             other => other.map_err(|problem| MemoryError::Folder(path.display().to_string(), problem)),
         }
     }

@@ -11,7 +11,7 @@ use crate::classify::Classifier;
 use crate::config::{MemorySettings, Settings};
 use crate::event::{Event, Forgotten, MemoryRef, Payload, Scope, ToolStatus};
 use crate::journal::Stored;
-use crate::memory::{self, Entry, PROJECT_FOLDER, Store};
+use crate::memory::{self, Entry, PROJECT_FOLDER, Proposal, Store};
 use crate::outcome::{ErrorCode, Failure};
 use crate::sandbox::git::Repository;
 use crate::text;
@@ -56,8 +56,8 @@ impl<'a> Desk<'a> {
     pub fn add(&self, scope: Scope, id: Option<&str>, title: Option<&str>, text: &str) -> Result<Entry, Failure> {
         let classifier = self.classifier()?;
         self.journalled(|recorder| {
-            let draft = self.store.prepare(scope, id, title, text, false, recorder.redactor(), &classifier);
-            let draft = draft.map_err(unusable)?;
+            let proposal = Proposal { scope, id, title, text, from_sensitive_session: false };
+            let draft = self.store.prepare(proposal, recorder.redactor(), &classifier).map_err(unusable)?;
             recorder.record(Payload::MemoryWritten(draft.entry.name.clone()), None)?;
             self.store.write(&draft).map_err(unusable)?;
             Ok(draft.entry)

@@ -10,7 +10,7 @@ use crate::event::{Layer, Source};
 use crate::outcome::Failure;
 use crate::signing::sha256;
 use crate::text;
-use crate::workspace::{INSTRUCTION_FILES, MAX_INSTRUCTION_BYTES, MAX_LINKS, Workspace};
+use crate::workspace::{INSTRUCTION_FILES, IfMissing, MAX_INSTRUCTION_BYTES, MAX_LINKS, Workspace};
 
 #[derive(Debug, Clone)]
 pub struct ProjectFiles {
@@ -72,7 +72,7 @@ impl ProjectFiles {
             }
             None if !path.is_dir() => Ok(Vec::new()),
             None => {
-                let opened = workspace.folder(&workspace.locate(folder).resolved, false);
+                let opened = workspace.folder(&workspace.locate(folder).resolved, IfMissing::Fail);
                 opened.and_then(|opened| opened.names()).map_err(|error| failed(&error))
             }
         }

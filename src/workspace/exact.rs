@@ -1,5 +1,6 @@
 //! Works on the very entry that a relative path names: no symlink is followed, on the way or at the end.
 
+use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
@@ -8,7 +9,7 @@ use cap_std::fs::{Dir, MetadataExt, Permissions, PermissionsExt};
 use cap_tempfile::TempFile;
 
 use super::files::{open_regular, split};
-use super::{Problem, Workspace, WorkspaceError, about};
+use super::{IfMissing, Problem, Workspace, WorkspaceError, about};
 
 pub enum Found {
     Nothing,
@@ -29,7 +30,7 @@ impl Workspace {
             self.admit(path)?;
             let mut reached = PathBuf::new();
             for name in path {
-                let folder = self.open_folder(&reached, false)?;
+                let folder = self.open_folder(&reached, IfMissing::Fail)?;
                 reached.push(name);
                 let found = match folder.symlink_metadata(name) {
                     Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Found::Nothing),
@@ -50,7 +51,7 @@ impl Workspace {
                 open_regular(&folder, name)?.take(max_bytes).read_to_end(&mut bytes)?;
                 return Ok(Found::File { permissions: found.mode() & 0o777, bytes });
             }
-            let entries = self.open_folder(path, false)?.entries()?;
+            let entries = self.open_folder(path, IfMissing::Fail)?.entries()?;
             Ok(Found::Folder(entries.map(|entry| Ok(path.join(entry?.file_name()))).collect::<io::Result<_>>()?))
         })
     }
@@ -60,10 +61,10 @@ impl Workspace {
         about(&path.to_string_lossy(), || {
             self.admit(path)?;
             let (parent, name) = split(path)?;
-            self.open_folder(parent, false)?.remove_file(name)?;
+            self.open_folder(parent, IfMissing::Fail)?.remove_file(name)?;
             let prune = |folder| {
                 let (parent, name) = split(folder).ok()?;
-                self.open_folder(parent, false).ok()?.remove_dir(name).ok()
+                self.open_folder(parent, IfMissing::Fail).ok()?.remove_dir(name).ok()
             };
             parent.ancestors().try_for_each(prune);
             Ok(())
@@ -92,17 +93,17 @@ impl Workspace {
             if folder.symlink_metadata(name).is_ok() {
                 folder.remove_file(name)?;
             }
-            Ok(folder.symlink_contents(std::ffi::OsStr::from_bytes(target), name)?)
+            Ok(folder.symlink_contents(OsStr::from_bytes(target), name)?)
         })
     }
 
     /// Creates the folders on the way, and clears empty ones from the place itself.
-    fn make_room<'a>(&self, path: &'a Path) -> Result<(Dir, &'a std::ffi::OsStr), Problem> {
+    fn make_room<'a>(&self, path: &'a Path) -> Result<(Dir, &'a OsStr), Problem> {
         self.admit(path)?;
         let (parent, name) = split(path)?;
-        let folder = self.open_folder(parent, true)?;
+        let folder = self.open_folder(parent, IfMissing::Create)?;
         if folder.symlink_metadata(name).is_ok_and(|found| found.is_dir()) {
-            for entry in self.open_folder(path, false)?.entries()? {
+            for entry in self.open_folder(path, IfMissing::Fail)?.entries()? {
                 self.make_room(&path.join(entry?.file_name()))?;
             }
             folder.remove_dir(name)?;

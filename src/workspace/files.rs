@@ -9,7 +9,7 @@ use cap_std::fs::{Dir, Metadata, MetadataExt};
 use cap_tempfile::TempFile;
 use rustix::fs::{Mode, OFlags};
 
-use super::{Problem, Workspace, WorkspaceError, about};
+use super::{IfMissing, Problem, Workspace, WorkspaceError, about};
 
 impl Workspace {
     /// Opens a regular file for reading.
@@ -17,7 +17,7 @@ impl Workspace {
         about(path, || {
             let relative = self.confine(path)?;
             let (parent, name) = split(&relative)?;
-            let folder = self.open_folder(parent, false)?;
+            let folder = self.open_folder(parent, IfMissing::Fail)?;
             // Merely opening a device can have effects.
             require_regular(&folder.symlink_metadata(name)?)?;
             open_regular(&folder, name)
@@ -45,7 +45,7 @@ impl Workspace {
             }
             let relative = self.confine(path)?;
             let (parent, name) = split(&relative)?;
-            let folder = self.open_folder(parent, true)?;
+            let folder = self.open_folder(parent, IfMissing::Create)?;
             let mut draft = TempFile::new(&folder)?;
             let previous = match folder.symlink_metadata(name) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => None,
@@ -66,7 +66,7 @@ impl Workspace {
     }
 
     /// Descends from the root one name at a time, following no symlink.
-    pub(super) fn open_folder(&self, relative: &Path, create: bool) -> Result<Dir, Problem> {
+    pub(super) fn open_folder(&self, relative: &Path, if_missing: IfMissing) -> Result<Dir, Problem> {
         // One call does the same where the kernel has it. The descent explains any failure.
         #[cfg(target_os = "linux")]
         {
@@ -79,7 +79,7 @@ impl Workspace {
         }
         let mut folder = self.dir.try_clone()?;
         for name in relative {
-            if create
+            if if_missing == IfMissing::Create
                 && let Err(error) = folder.create_dir(name)
                 && error.kind() != io::ErrorKind::AlreadyExists
             {

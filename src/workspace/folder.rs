@@ -10,16 +10,16 @@ use cap_std::fs::Dir;
 use cap_tempfile::TempFile;
 
 use super::files::open_regular;
-use super::{Problem, Workspace};
+use super::{IfMissing, Problem, Workspace};
 
 pub struct Folder(Dir);
 
 impl Workspace {
-    pub fn folder(&self, relative: &str, create: bool) -> Result<Folder, Problem> {
+    pub fn folder(&self, relative: &str, if_missing: IfMissing) -> Result<Folder, Problem> {
         if self.confine(relative)? != Path::new(relative) {
             return Err(Problem::Io(std::io::Error::other("it is behind a link; make it a plain folder")));
         }
-        self.open_folder(Path::new(relative), create).map(Folder)
+        self.open_folder(Path::new(relative), if_missing).map(Folder)
     }
 }
 

@@ -25,6 +25,13 @@ pub use walk::{Entry, Next};
 pub const INSTRUCTION_FILES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
 pub const MAX_INSTRUCTION_BYTES: u64 = 256 * 1024;
 
+/// What opening a folder does if it is not there.
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfMissing {
+    Fail,
+    Create,
+}
+
 /// What went wrong, and with which path.
 #[derive(Debug, thiserror::Error)]
 #[error("{path}: {problem}")]

@@ -61,7 +61,7 @@ fn a_link_that_appears_after_the_check_is_not_followed() {
     let (_base, workspace) = scratch();
     link(&workspace, "late", "src");
     link(&workspace, "late-file", "src/a");
-    assert!(workspace.open_folder(Path::new("late"), true).is_err());
+    assert!(workspace.open_folder(Path::new("late"), IfMissing::Create).is_err());
     assert!(files::open_regular(&workspace.dir, "late-file".as_ref()).is_err());
 }
 

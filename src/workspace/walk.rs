@@ -10,7 +10,7 @@ use cap_std::fs::{Dir, Metadata};
 use ignore::{WalkBuilder, WalkState};
 
 use super::files::{open_regular, split};
-use super::{Problem, Workspace, WorkspaceError, about};
+use super::{IfMissing, Problem, Workspace, WorkspaceError, about};
 
 /// Where the walk goes after an entry.
 pub use ignore::WalkState as Next;
@@ -42,7 +42,7 @@ impl Entry<'_> {
         let (parent, name) = split(self.path)?;
         let folder = match self.last_folder.take() {
             Some(last) if last.0.as_os_str() == parent.as_os_str() => last,
-            _ => (parent.to_owned(), self.workspace.open_folder(parent, false)?),
+            _ => (parent.to_owned(), self.workspace.open_folder(parent, IfMissing::Fail)?),
         };
         Ok((&self.last_folder.insert(folder).1, name))
     }
