@@ -115,7 +115,7 @@ impl Policy {
     /// False when every call of the tool would be denied.
     pub fn offers(&self, tool: &str) -> bool {
         is_tool(tool)
-            && (self.memory_enabled || !tool.starts_with("memory_"))
+            && !self.is_switched_off(tool)
             && self.layers.iter().all(|layer| {
                 let denied = rules_for(layer, tool).any(|rule| rule.verdict == Verdict::Deny && rule.pattern.is_none());
                 let has_way_in = rules_for(layer, tool).any(|rule| rule.verdict != Verdict::Deny);
@@ -149,6 +149,10 @@ impl Policy {
         !restricted && self.judge("read", Subject::inside(relative_path)).0 == Verdict::Allow
     }
 
+    fn is_switched_off(&self, tool: &str) -> bool {
+        !self.memory_enabled && tool.starts_with("memory_")
+    }
+
     fn rules<'a>(&'a self, tool: &str) -> impl Iterator<Item = &'a Rule> {
         self.layers.iter().flat_map(move |layer| rules_for(layer, tool))
     }
@@ -157,7 +161,7 @@ impl Policy {
         if !is_tool(tool) {
             return (Verdict::Deny, Ground::BuiltIn("there is no such tool"));
         }
-        if !self.memory_enabled && tool.starts_with("memory_") {
+        if self.is_switched_off(tool) {
             return (Verdict::Deny, Ground::BuiltIn("memory is switched off"));
         }
         let target = match subject {
@@ -171,12 +175,11 @@ impl Policy {
             }
             Subject::Command(_) | Subject::None => Target::Whole,
         };
-        let first = |verdict: Option<Verdict>, hit: Hit| {
-            let wanted = |rule: &&Rule| verdict.map_or(rule.verdict != Verdict::Allow, |wanted| rule.verdict == wanted);
-            self.rules(tool).filter(wanted).find(|rule| target.restricted_by(rule) == hit)
+        let first = |verdicts: &[Verdict], hit: Hit| {
+            self.rules(tool).find(|rule| verdicts.contains(&rule.verdict) && target.restricted_by(rule) == hit)
         };
 
-        if let Some(rule) = first(Some(Verdict::Deny), Hit::Yes) {
+        if let Some(rule) = first(&[Verdict::Deny], Hit::Yes) {
             return (Verdict::Deny, Ground::Rule(rule));
         }
         for layer in self.layers.iter().filter(|layer| layer.closed_at.is_some()) {
@@ -184,14 +187,13 @@ impl Policy {
                 return (Verdict::Deny, Ground::Closed(layer));
             }
         }
-        if let Some(rule) = first(Some(Verdict::Ask), Hit::Yes) {
+        if let Some(rule) = first(&[Verdict::Ask], Hit::Yes) {
             return (Verdict::Ask, Ground::Rule(rule));
         }
-        if let Some(rule) = first(None, Hit::Maybe) {
+        if let Some(rule) = first(&[Verdict::Deny, Verdict::Ask], Hit::Maybe) {
             return (Verdict::Ask, Ground::Doubt(rule));
         }
-        let reads = READING_TOOLS.contains(&tool);
-        if let Some(reason) = paths::forced_ask(subject, reads) {
+        if let Some(reason) = paths::forced_ask(subject, READING_TOOLS.contains(&tool)) {
             return (Verdict::Ask, Ground::BuiltIn(reason));
         }
         let operator = self.layers.iter().filter(|layer| layer.layer == Layer::Operator);
@@ -199,8 +201,13 @@ impl Policy {
         if let Some(rule) = target.covered_by(grants) {
             return (Verdict::Allow, Ground::Rule(rule));
         }
-        let (verdict, reason) = match tool {
-            _ if reads => (Verdict::Allow, "reading the workspace is allowed"),
+        let (verdict, reason) = self.without_a_rule(tool);
+        (verdict, Ground::BuiltIn(reason))
+    }
+
+    fn without_a_rule(&self, tool: &str) -> (Verdict, &'static str) {
+        match tool {
+            _ if READING_TOOLS.contains(&tool) => (Verdict::Allow, "reading the workspace is allowed"),
             _ if self.hook_allows => (Verdict::Allow, "a hook allows it"),
             "bash" if self.commands_are_harmless => {
                 (Verdict::Allow, "commands are allowed while they can neither write nor reach the network")
@@ -209,8 +216,7 @@ impl Policy {
             _ if McpName::parse(tool).is_some() => (Verdict::Ask, "an MCP tool needs a rule that allows it"),
             "memory_write" => (Verdict::Ask, "a change to memory needs a rule that allows it"),
             _ => (Verdict::Ask, "a change needs a rule that allows it, such as those of --policy edit"),
-        };
-        (verdict, Ground::BuiltIn(reason))
+        }
     }
 }
 
