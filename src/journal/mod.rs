@@ -18,6 +18,8 @@ pub use write::{Journal, Mark};
 use crate::event::Event;
 use crate::outcome::{ErrorCode, Failure};
 
+/// In the data folder, with a folder for each run.
+pub const SESSIONS: &str = "sessions";
 pub const JOURNAL: &str = "journal.jsonl";
 pub const TRANSCRIPT: &str = "transcript.jsonl";
 /// Holds the path of the workspace in which a run worked.

@@ -1,3 +1,5 @@
+//! Reads a journal and its transcript, and checks the chain on the way.
+
 use std::io::{self, BufRead, Read};
 
 use serde::{Deserialize, Serialize};

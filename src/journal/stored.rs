@@ -8,8 +8,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::read::read_content;
-use super::{Chain, ChainError, JOURNAL, MAX_LINE_BYTES, Reader, TRANSCRIPT, WORKSPACE};
-use crate::event::Event;
+use super::{Chain, ChainError, JOURNAL, MAX_LINE_BYTES, Reader, SESSIONS, TRANSCRIPT, WORKSPACE};
+use crate::event::{Event, Payload};
 
 /// Parts a session's id from the id of a later run in the name of that run's folder.
 pub(super) const RUN_SEPARATOR: char = '+';
@@ -36,7 +36,7 @@ pub struct Stored {
 impl Stored {
     /// Oldest first.
     pub fn list(data_dir: &Path) -> Result<Vec<Self>, StoredError> {
-        let sessions = data_dir.join("sessions");
+        let sessions = data_dir.join(SESSIONS);
         let entries = match fs::read_dir(&sessions) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.map_err(|cause| StoredError::Io { path: sessions, cause })?,
@@ -105,6 +105,10 @@ pub struct Past {
 }
 
 impl Past {
+    pub fn is_sensitive(&self) -> bool {
+        self.events.iter().any(|event| matches!(event.payload, Payload::SessionClassified { .. }))
+    }
+
     /// The salted digest by which the journal pins an event's content.
     pub fn content_digest(&self, seq: u64) -> Option<String> {
         let line = self.journal.split(|&byte| byte == b'\n').nth(usize::try_from(seq).ok()?)?;

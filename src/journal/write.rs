@@ -1,3 +1,5 @@
+//! Appends to a journal and its transcript, so that both stay whole whatever fails.
+
 use std::fs::{DirBuilder, File};
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
@@ -7,7 +9,7 @@ use chrono::{SubsecRound, Utc};
 use serde::Serialize;
 
 use super::stored::RUN_SEPARATOR;
-use super::{Chain, Entry, JOURNAL, JournalError, MAX_LINE_BYTES, Past, TRANSCRIPT, WORKSPACE};
+use super::{Chain, Entry, JOURNAL, JournalError, MAX_LINE_BYTES, Past, SESSIONS, TRANSCRIPT, WORKSPACE};
 use crate::event::{Content, Event, FORMAT_VERSION, Payload, Redactions};
 use crate::signing::sha256;
 
@@ -48,7 +50,7 @@ impl Journal {
     }
 
     fn open(data_dir: &Path, past: Option<&Past>) -> Result<Self, JournalError> {
-        let sessions = data_dir.join("sessions");
+        let sessions = data_dir.join(SESSIONS);
         let create = || {
             let run = format!("{}-{}", Utc::now().format("%Y%m%dT%H%M%S%3fZ"), random_hex::<6>()?);
             let chain = past.map_or_else(|| Chain::new(run.clone()), |past| past.chain.clone());

@@ -11,7 +11,7 @@ use crate::agent::Recorder;
 use crate::changes::{SNAPSHOTS, literals};
 use crate::event::Payload;
 use crate::export::{ANSWER, EVIDENCE, PATCH, TIMELINE};
-use crate::journal::{ERASED_LINE, JOURNAL, Stored, TRANSCRIPT, Wanted};
+use crate::journal::{ERASED_LINE, JOURNAL, SESSIONS, Stored, TRANSCRIPT, Wanted};
 use crate::outcome::{ErrorCode, Failure};
 
 /// Starts the name of a transcript's next version, which a kill may leave behind.
@@ -98,7 +98,7 @@ impl Target<'_> {
 
 fn erase(host: &Host, recorder: &Recorder<'_>, target: &Target<'_>) -> Result<Erasure, Failure> {
     // Two erasures at once would each put back what the other took out.
-    let turn = File::open(host.data_dir.join("sessions")).and_then(|dir| dir.lock().map(|()| dir));
+    let turn = File::open(host.data_dir.join(SESSIONS)).and_then(|dir| dir.lock().map(|()| dir));
     let _turn = turn.map_err(|cause| Failure::new(ErrorCode::Journal, format!("cannot lock the sessions: {cause}")))?;
     let mut runs = Stored::list(&host.data_dir).map_err(|error| Failure::new(ErrorCode::Journal, error))?;
     runs.retain(|run| run.run != recorder.journal().run());

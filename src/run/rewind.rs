@@ -98,7 +98,7 @@ impl Timeline {
 
     pub fn prompts(&self) -> Vec<Prompt> {
         let events = &self.past.events;
-        let sensitive = events.iter().any(|event| matches!(event.payload, Payload::SessionClassified { .. }));
+        let sensitive = self.past.is_sensitive();
         let prompts = events.iter().filter(|event| event.payload == Payload::UserMessage { author: Author::Operator });
         let describe = |(event, number): (&Event, usize)| Prompt {
             number,
