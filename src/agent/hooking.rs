@@ -94,7 +94,7 @@ impl ToolGate<'_> {
         let answer = match self.interrupt.within(handler.timeout, asking).await {
             Err(Ending::Limit(Reason::Timeout, _)) if self.interrupt.check().is_ok() => Err("timed out".to_owned()),
             Err(Ending::Failed(failure)) if failure.code != ErrorCode::Journal => {
-                self.recorder.error(&failure, false)?;
+                self.recorder.error(&failure)?;
                 Err("the model's provider failed".to_owned())
             }
             other => other?,

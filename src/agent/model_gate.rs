@@ -72,7 +72,7 @@ impl<'a> ModelGate<'a> {
                 continue;
             }
             if failure.code == ErrorCode::Context && std::mem::take(&mut may_shrink) {
-                self.recorder.error(&failure, false)?;
+                self.recorder.error(&failure)?;
                 conversation.refused_size = Some(conversation.likely_tokens());
                 if Box::pin(self.shape(conversation, gate)).await? {
                     continue;
@@ -80,7 +80,7 @@ impl<'a> ModelGate<'a> {
             }
             let Some(next) = fallbacks.first() else { return Err(failure.into()) };
             failure.message += &format!("; falling back from `{}` to `{}`", route.recipient.id, next.recipient.id);
-            self.recorder.error(&failure, false)?;
+            self.recorder.error(&failure)?;
             route.given_up.set(true);
             conversation.refused_size = None;
             may_shrink = is_shapeable;
@@ -123,7 +123,7 @@ impl<'a> ModelGate<'a> {
                 ));
                 return Ok(Err(failure));
             }
-            self.recorder.error(&failure, false)?;
+            self.recorder.error(&failure)?;
             self.interrupt.guard(tokio::time::sleep(pause)).await?;
             attempt += 1;
         }

@@ -64,7 +64,7 @@ impl<'a> Recorder<'a> {
     }
 
     /// For an event about text that was masked already, and that no event holds whole.
-    pub fn record_redacted(&self, payload: Payload, redactions: Redactions) -> Result<(), Failure> {
+    pub(super) fn record_redacted(&self, payload: Payload, redactions: Redactions) -> Result<(), Failure> {
         self.append(payload, None, redactions).map(|event| self.observer.event(&event))
     }
 
@@ -104,11 +104,20 @@ impl<'a> Recorder<'a> {
     }
 
     /// Marks the events of `work` as a sub-agent's.
-    pub async fn inside<T>(&self, call_id: &str, work: impl Future<Output = T>) -> T {
+    pub(super) async fn inside<T>(&self, call_id: &str, work: impl Future<Output = T>) -> T {
         PARENT_CALL.scope(call_id.to_owned(), work).await
     }
 
-    pub fn error(&self, failure: &Failure, fatal: bool) -> Result<Event, Failure> {
+    /// For a failure that the run outlives.
+    pub fn error(&self, failure: &Failure) -> Result<Event, Failure> {
+        self.record_error(failure, false)
+    }
+
+    pub fn fatal_error(&self, failure: &Failure) -> Result<Event, Failure> {
+        self.record_error(failure, true)
+    }
+
+    fn record_error(&self, failure: &Failure, fatal: bool) -> Result<Event, Failure> {
         let payload = Payload::Error { code: failure.code, message: failure.message.clone(), fatal };
         self.record(payload, failure.detail.as_ref().map(Content::text))
     }

@@ -17,7 +17,7 @@ impl End {
     pub fn record(recorder: &Recorder<'_>, ending: &Ending, strict: bool) -> Self {
         if let Ending::Failed(failure) = ending {
             // `SessionEnded` repeats the message, and its own write is checked.
-            let _ = recorder.error(failure, true);
+            let _ = recorder.fatal_error(failure);
         }
         let (summary, unended) = (recorder.summary(ending, strict), recorder.journal().mark());
         match recorder.record_unshown(Payload::SessionEnded(summary.clone()), None) {

@@ -32,7 +32,7 @@ impl Watch {
         match (self.record(recorder), ending) {
             (Err(failure), ending @ (Ending::Signal(_) | Ending::Failed(_))) => {
                 // The run has failed already, and the write of its last event is checked.
-                let _ = recorder.error(&failure, false);
+                let _ = recorder.error(&failure);
                 ending
             }
             (Err(failure), _) => failure.into(),
@@ -51,7 +51,7 @@ impl Watch {
         if let Err(error) = keep_versions(&own, recorder).and_then(|()| makeup.keep(recorder.journal().dir())) {
             // The work and its patch still stand.
             let message = format!("this run cannot be rewound: {error}");
-            recorder.error(&Failure::new(ErrorCode::Changes, message), false)?;
+            recorder.error(&Failure::new(ErrorCode::Changes, message))?;
         }
         let held: HashSet<_> = patch.iter().flat_map(|patch| &patch.changes).map(|change| &change.path).collect();
         let count = own.iter().filter(|change| !held.contains(&change.path)).count();
