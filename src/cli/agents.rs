@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::Host;
 use super::output::{show_notices, write_json};
-use super::prompt::SettingsArgs;
+use super::settings::SettingsArgs;
 use crate::config::TOOLS;
 use crate::definitions::Agent;
 use crate::policy::Policy;

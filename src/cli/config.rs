@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Host;
 use super::output::{show_notices, write_json};
-use super::prompt::SettingsArgs;
+use super::settings::SettingsArgs;
 use crate::config::Entry;
 use crate::policy::Policy;
 use crate::run::Sources;

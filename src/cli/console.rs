@@ -2,23 +2,17 @@
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::Host;
 use super::outlet::Outlet;
+use super::{Host, progress};
 use crate::agent::{Interrupt, Observer};
-use crate::ci::subject;
-use crate::event::{Event, HookResult, KeyKind, Payload, SessionStarted, ToolStatus, Totals, Verdict, label};
+use crate::event::{Event, Payload, Totals};
 use crate::run::Finished;
-use crate::text::{inert, inert_answer, inert_json, inert_line};
+use crate::text::{inert, inert_answer, inert_json};
 
-const SUBJECT_CHARS: usize = 100;
-/// Of a failed check's output.
-const CHECK_LINES: usize = 3;
-const MESSAGE_CHARS: usize = 2_000;
 const CLEAR_LINE: &str = "\r\x1b[2K";
 /// How long a reader still gets once the run is cancelled or out of time.
 const LAST_WRITE: Duration = Duration::from_millis(500);
@@ -52,7 +46,7 @@ impl Observer for Console<'_> {
             self.totals.borrow_mut().add(usage);
             self.show(String::new());
         }
-        if let Some(line) = progress(event) {
+        if let Some(line) = progress::line(event) {
             let indent = if event.parent_call_id.is_some() { "    " } else { "" };
             self.line(&format!("{indent}{line}"));
         }
@@ -65,8 +59,7 @@ impl Observer for Console<'_> {
 
 impl<'a> Console<'a> {
     pub fn new(format: Format, host: &Host, listener: &'a dyn Fn(&Event)) -> Self {
-        // Some CI services give a job a terminal and keep its output as a log.
-        let live = io::stderr().is_terminal() && host.text("CI").is_none() && host.text("TERM") != Some("dumb");
+        let live = is_watched(&io::stderr(), host) && host.text("TERM") != Some("dumb");
         let (stdout, stderr) = (Outlet::new(io::stdout()), Outlet::new(io::stderr()));
         Self { listener, format, stdout, stderr, live: Cell::new(live), totals: RefCell::default() }
     }
@@ -89,7 +82,7 @@ impl<'a> Console<'a> {
         if self.live.replace(false) {
             self.stderr.send(CLEAR_LINE.to_owned());
         }
-        let mut closing = closing_lines(finished);
+        let mut closing = progress::closing_lines(finished);
         // On a shared terminal the answer has to come after the progress lines.
         let _ = patiently(self.stderr.drain(), interrupt).await;
         if let (Format::Text, Some(answer)) = (self.format, &finished.answer) {
@@ -104,6 +97,11 @@ impl<'a> Console<'a> {
     }
 }
 
+/// Whether a person reads `stream`. Some CI services give a job a terminal and keep its output as a log.
+pub fn is_watched(stream: &impl IsTerminal, host: &Host) -> bool {
+    stream.is_terminal() && host.text("CI").is_none()
+}
+
 /// Waits for a slow reader for as long as the run itself could have taken.
 async fn patiently(drain: impl Future<Output = io::Result<()>>, interrupt: &Interrupt) -> io::Result<()> {
     let mut drain = std::pin::pin!(drain);
@@ -111,94 +109,6 @@ async fn patiently(drain: impl Future<Output = io::Result<()>>, interrupt: &Inte
         Ok(written) => written,
         Err(_) => timeout(LAST_WRITE, drain).await?,
     }
-}
-
-fn progress(event: &Event) -> Option<String> {
-    let content = event.content.as_ref();
-    Some(match &event.payload {
-        Payload::SessionStarted(started) => banner(started)?,
-        Payload::ToolCall { tool, .. } => {
-            format!("> {tool} {}", inert_line(subject(event).unwrap_or_default(), SUBJECT_CHARS))
-        }
-        Payload::PermissionDecided { decision: Verdict::Deny, rule, .. } => format!("  denied: {rule}"),
-        Payload::PermissionDecided { decision: Verdict::Ask, rule, .. } => format!("  needs approval: {rule}"),
-        Payload::ToolResult { status: ToolStatus::Failed, exit_code: Some(code), .. } => format!("  exit {code}"),
-        Payload::ToolResult {
-            status: status @ (ToolStatus::Failed | ToolStatus::Cancelled | ToolStatus::Withheld),
-            ..
-        } => {
-            format!("  {}", label(status))
-        }
-        Payload::SessionClassified { by } => {
-            format!("classified by {}: only the local model is called from here", label(by))
-        }
-        Payload::CheckCompleted { kind, passed: true, .. } => format!("> check ({}) passed", label(kind)),
-        Payload::CheckCompleted { kind, .. } => {
-            let said = content.and_then(|content| content.text.as_deref()).unwrap_or_default();
-            let last: Vec<_> = said.lines().rev().filter(|line| !line.trim().is_empty()).take(CHECK_LINES).collect();
-            let last: String =
-                last.iter().rev().map(|line| format!("\n  {}", inert_line(line, MESSAGE_CHARS))).collect();
-            format!("> check ({}) failed{last}", label(kind))
-        }
-        Payload::ContextCompacted { .. } => "the older conversation was summarised".to_owned(),
-        Payload::SubagentCompleted { name, reason, .. } => format!("  {name}: {}", label(reason)),
-        Payload::HookCompleted { event, result, failure, .. } => {
-            let said = content.and_then(|content| content.text.as_deref());
-            let said: Vec<_> =
-                failure.as_deref().into_iter().chain(said).map(|text| inert_line(text, MESSAGE_CHARS)).collect();
-            let is_news = !said.is_empty() || matches!(result, HookResult::Blocked | HookResult::Stopped);
-            is_news.then(|| format!("  {event} hook {}: {}", label(result), said.join("; ")))?
-        }
-        Payload::BudgetWarning { spent, ceiling, .. } => {
-            format!("warning: {} is near, after {spent} tokens", label(ceiling))
-        }
-        Payload::Error { message, fatal, .. } => {
-            let detail =
-                content.and_then(|content| content.text.as_deref()).map(|text| inert_line(text, MESSAGE_CHARS));
-            match (fatal, detail) {
-                (true, detail) => format!("received: {}", detail?),
-                (false, Some(detail)) => format!("attempt failed: {message}: {detail}"),
-                (false, None) => format!("attempt failed: {message}"),
-            }
-        }
-        _ => return None,
-    })
-}
-
-fn banner(started: &SessionStarted) -> Option<String> {
-    let (provider, limits, sandbox) = (started.provider.as_ref()?, started.limits?, started.sandbox.as_ref()?);
-    let model = match started.replayed {
-        true => "replayed replies, no model".to_owned(),
-        false => format!("{} at {}", provider.model, provider.host),
-    };
-    let confinement = match (sandbox.enabled, sandbox.workspace_writable) {
-        (false, _) => "sandbox OFF",
-        (true, true) => "commands can write",
-        (true, false) => "commands cannot write",
-    };
-    let hooks: String =
-        started.hooks.iter().map(|(source, count)| format!(" · hooks: {count} from {source}")).collect();
-    Some(format!("counterfoil {} · {model} · budget {} · {confinement}{hooks}", started.version, limits.session_tokens))
-}
-
-fn closing_lines(Finished { ended, earlier, signer, sealed, .. }: &Finished) -> Vec<String> {
-    let reason = label(&ended.reason);
-    let mut lines = vec![ended.message.as_ref().map(|message| format!("{reason}: {message}")).unwrap_or(reason)];
-    if let Some(sealed) = sealed {
-        let moved = |dir: &PathBuf| format!("notice: what commands left in the export folder is in {}", dir.display());
-        lines.extend(sealed.displaced.as_ref().map(moved));
-        lines.push(format!("evidence: {}", sealed.dir.display()));
-        lines.push(format!("journal: {} events · head {}", sealed.report.chain.events, sealed.report.chain.head));
-        let kind = if signer.kind == KeyKind::Generated { " (made on this machine)" } else { "" };
-        lines.push(format!("key: {}{kind}", signer.public_key));
-    }
-    let Totals { input, output, cached, total, estimated, .. } = ended.totals;
-    if estimated > 0 {
-        lines.push(format!("notice: {estimated} of these tokens are estimates, not a provider's count"));
-    }
-    let (input, output, cached) = (input - earlier.input, output - earlier.output, cached - earlier.cached);
-    lines.push(format!("tokens: in {input} · out {output} · cached {cached} · session {total}"));
-    lines
 }
 
 fn short(count: u64) -> String {

@@ -6,7 +6,8 @@ use std::io::{self, Write};
 use anyhow::Context;
 
 use super::console::Format;
-use super::prompt::{self, SettingsArgs};
+use super::prompt;
+use super::settings::SettingsArgs;
 use super::{Host, verify};
 use crate::agent::Acceptance;
 use crate::export::{EVIDENCE, PAGE};

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use super::Host;
 use super::output::{show_notices, write_json};
-use super::prompt::SettingsArgs;
+use super::settings::SettingsArgs;
 use crate::hooks::Declared;
 use crate::run::{Sources, hooks};
 use crate::text;

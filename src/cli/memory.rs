@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::Host;
 use super::output::{show_notices, write_json};
-use super::prompt::SettingsArgs;
 use super::sessions::confirm;
+use super::settings::SettingsArgs;
 use crate::agent::Observer;
 use crate::event::{Event, Scope};
 use crate::memory::Entry;

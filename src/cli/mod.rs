@@ -15,11 +15,13 @@ mod memory;
 mod outlet;
 mod output;
 mod policy;
+mod progress;
 mod prompt;
 mod report;
 mod rewind;
 mod schema;
 mod sessions;
+mod settings;
 mod tips;
 mod verify;
 

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::Host;
 use super::output::{show_notices, write_json};
-use super::prompt::SettingsArgs;
+use super::settings::SettingsArgs;
 use crate::config::{self, Document, Role};
 use crate::event::label;
 use crate::run::{self, PROJECT_CONFIG, SIGNING_KEY_VARIABLE, Sources};

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use reqwest::Url;
 use tokio::signal::unix::{SignalKind, signal};
@@ -10,13 +9,12 @@ use tokio::sync::watch;
 
 use super::Host;
 use super::console::{Console, Format};
+use super::settings::SettingsArgs;
 use crate::agent::{Acceptance, AnswerSchema, Interrupt};
-use crate::config::{self, Api, Flags};
-use crate::event::Event;
-use crate::event::Layer;
+use crate::event::{Event, Layer};
 use crate::outcome::{ErrorCode, Failure};
 use crate::provider::Replay;
-use crate::run::{self, Finished, Job, Named, ProjectFiles, Sources, Task};
+use crate::run::{self, Finished, Job, Named, ProjectFiles, Task};
 use crate::text;
 
 const PROMPT_BYTES: u64 = 32 << 20;
@@ -88,59 +86,6 @@ fn not_blank(command: &str) -> Result<String, &'static str> {
     if command.trim().is_empty() { Err("give a command, or leave the flag out") } else { Ok(text::clean(command)) }
 }
 
-#[derive(clap::Args)]
-pub struct SettingsArgs {
-    /// One from the configuration, or a preset such as mistral, openai, anthropic or ollama
-    #[arg(long, value_name = "ID", help_heading = "Model")]
-    provider: Option<String>,
-    /// The model's name at the provider
-    #[arg(long, value_name = "NAME", help_heading = "Model")]
-    model: Option<String>,
-    /// A model server, such as http://127.0.0.1:8080/v1; any key comes from COUNTERFOIL_API_KEY
-    #[arg(long, value_name = "URL", help_heading = "Model")]
-    base_url: Option<String>,
-    /// The protocol that the server speaks
-    #[arg(long, value_enum, help_heading = "Model")]
-    api: Option<Api>,
-    /// The operator's configuration [default: ~/.config/counterfoil/config.toml]
-    #[arg(long, value_name = "FILE", help_heading = "Limits")]
-    config: Option<PathBuf>,
-    /// A policy file, or a built-in policy such as read-only or edit; repeatable
-    #[arg(long, value_name = "NAME|FILE", help_heading = "Limits")]
-    policy: Vec<String>,
-    /// Read the repository's policy, configuration and instructions from this commit, not from the checkout
-    #[arg(long, value_name = "REF", value_parser = clap::builder::NonEmptyStringValueParser::new(), help_heading = "Limits")]
-    trusted_ref: Option<String>,
-    /// The most input plus output tokens that the run may spend [default: 2m]
-    #[arg(long, value_name = "TOKENS", value_parser = config::parse_tokens, help_heading = "Limits")]
-    budget: Option<u64>,
-    /// The most turns that the model may take [default: 200]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..), help_heading = "Limits")]
-    max_iterations: Option<u64>,
-    /// The longest that the run may take [default: 60m]
-    #[arg(long, value_name = "DURATION", value_parser = config::parse_duration, help_heading = "Limits")]
-    timeout: Option<Duration>,
-}
-
-impl From<SettingsArgs> for Sources {
-    fn from(args: SettingsArgs) -> Self {
-        let SettingsArgs {
-            provider,
-            model,
-            base_url,
-            api,
-            config,
-            policy,
-            trusted_ref,
-            budget,
-            max_iterations,
-            timeout,
-        } = args;
-        let flags = Flags { provider, model, base_url, api, budget, max_iterations, timeout, ..Flags::default() };
-        Self { config, policies: policy, flags, trusted_ref, ..Self::default() }
-    }
-}
-
 pub fn run(args: Args, host: &Host) -> anyhow::Result<i32> {
     let format = args.output;
     Ok(execute(args.into_job(host), format, host, &|_| {})?.ended.exit_code)
@@ -156,14 +101,7 @@ impl Args {
             let prompt_file = read("--prompt-file", prompt_file, PROMPT_BYTES)?;
             let schema_file = read("--output-schema", output_schema, SCHEMA_BYTES)?;
             let replay = read("--replay", replay, RECORDING_BYTES)?.map(|file| Replay::parse(&file.name, &file.text));
-            let schema = schema_file.as_ref().map(|file| {
-                AnswerSchema::parse(&file.text).map_err(|problem| {
-                    Failure::new(
-                        ErrorCode::Configuration,
-                        format!("cannot use {}: {problem}. Check --output-schema", file.name),
-                    )
-                })
-            });
+            let schema = schema_file.as_ref().map(|file| parse_schema(&file.name, &file.text));
             Ok(Task {
                 workspace,
                 sources: prompt_file.iter().chain(&schema_file).map(|file| file.source(Layer::Instructions)).collect(),
@@ -184,6 +122,12 @@ impl Args {
             strict: !self.no_strict,
         }
     }
+}
+
+fn parse_schema(name: &str, text: &str) -> Result<AnswerSchema, Failure> {
+    AnswerSchema::parse(text).map_err(|problem| {
+        Failure::new(ErrorCode::Configuration, format!("cannot use {name}: {problem}. Check --output-schema"))
+    })
 }
 
 fn read_prompt(given: Option<String>, from_file: Option<String>) -> Result<String, Failure> {

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use super::Host;
 use super::output::write_json;
-use super::prompt::SettingsArgs;
+use super::settings::SettingsArgs;
 use crate::agent::Observer;
 use crate::event::Event;
 use crate::run::{Rewind, Sources, Timeline};

@@ -8,6 +8,7 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use super::Host;
+use super::console::is_watched;
 use crate::agent::Observer;
 use crate::event::{Event, Payload, label};
 use crate::export::timeline;
@@ -136,14 +137,12 @@ fn list(host: &Host, json: bool, out: &mut dyn Write) -> anyhow::Result<()> {
 }
 
 fn show(stored: &Stored, json: bool, host: &Host, out: &mut dyn Write) -> anyhow::Result<()> {
-    let events = stored.read()?.events;
-    // Some CI services give a job a terminal and keep its output as a log.
-    let is_private = io::stdout().is_terminal() && host.text("CI").is_none();
-    let withheld = !is_private && events.iter().any(|event| matches!(event.payload, Payload::SessionClassified { .. }));
+    let past = stored.read()?;
+    let withheld = past.is_sensitive() && !is_watched(&io::stdout(), host);
     if withheld {
         writeln!(io::stderr(), "the session is sensitive, so its content is shown only on a terminal, outside CI")?;
     }
-    for mut event in events {
+    for mut event in past.events {
         event.content.take_if(|_| withheld);
         event.content.iter_mut().for_each(|content| content.opaque = None);
         if json {

@@ -1,0 +1,60 @@
+//! The flags for settings, which several commands share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::config::{self, Api, Flags};
+use crate::run::Sources;
+
+#[derive(clap::Args)]
+pub struct SettingsArgs {
+    /// One from the configuration, or a preset such as mistral, openai, anthropic or ollama
+    #[arg(long, value_name = "ID", help_heading = "Model")]
+    provider: Option<String>,
+    /// The model's name at the provider
+    #[arg(long, value_name = "NAME", help_heading = "Model")]
+    model: Option<String>,
+    /// A model server, such as http://127.0.0.1:8080/v1; any key comes from COUNTERFOIL_API_KEY
+    #[arg(long, value_name = "URL", help_heading = "Model")]
+    base_url: Option<String>,
+    /// The protocol that the server speaks
+    #[arg(long, value_enum, help_heading = "Model")]
+    api: Option<Api>,
+    /// The operator's configuration [default: ~/.config/counterfoil/config.toml]
+    #[arg(long, value_name = "FILE", help_heading = "Limits")]
+    config: Option<PathBuf>,
+    /// A policy file, or a built-in policy such as read-only or edit; repeatable
+    #[arg(long, value_name = "NAME|FILE", help_heading = "Limits")]
+    policy: Vec<String>,
+    /// Read the repository's policy, configuration and instructions from this commit, not from the checkout
+    #[arg(long, value_name = "REF", value_parser = clap::builder::NonEmptyStringValueParser::new(), help_heading = "Limits")]
+    trusted_ref: Option<String>,
+    /// The most input plus output tokens that the run may spend [default: 2m]
+    #[arg(long, value_name = "TOKENS", value_parser = config::parse_tokens, help_heading = "Limits")]
+    budget: Option<u64>,
+    /// The most turns that the model may take [default: 200]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..), help_heading = "Limits")]
+    max_iterations: Option<u64>,
+    /// The longest that the run may take [default: 60m]
+    #[arg(long, value_name = "DURATION", value_parser = config::parse_duration, help_heading = "Limits")]
+    timeout: Option<Duration>,
+}
+
+impl From<SettingsArgs> for Sources {
+    fn from(args: SettingsArgs) -> Self {
+        let SettingsArgs {
+            provider,
+            model,
+            base_url,
+            api,
+            config,
+            policy,
+            trusted_ref,
+            budget,
+            max_iterations,
+            timeout,
+        } = args;
+        let flags = Flags { provider, model, base_url, api, budget, max_iterations, timeout, ..Flags::default() };
+        Self { config, policies: policy, flags, trusted_ref, ..Self::default() }
+    }
+}
