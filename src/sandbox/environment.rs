@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
 
-use super::Confinement;
+use super::{Confinement, among};
 
 const PLAIN: &str = "PATH HOME USER LOGNAME LANG LANGUAGE TZ CI SOURCE_DATE_EPOCH CC CXX CFLAGS CXXFLAGS LDFLAGS \
     RUSTFLAGS RUSTUP_TOOLCHAIN RUST_BACKTRACE CARGO_TARGET_DIR GOFLAGS GOTOOLCHAIN NODE_ENV PYENV_VERSION \
@@ -54,12 +54,11 @@ impl Environment {
 
 fn passes(confinement: &Confinement, name: &OsStr, value: &OsStr) -> bool {
     let Some(name) = name.to_str() else { return false };
-    let among = |names: &str| names.split(' ').any(|listed| listed == name);
     let online = confinement.network || !confinement.enabled;
-    let listed = among(PLAIN)
-        || among(LOCATIONS)
+    let listed = among(PLAIN, name)
+        || among(LOCATIONS, name)
         || name.starts_with("LC_")
-        || (online && among(PROXIES) && !value.as_encoded_bytes().contains(&b'@'))
+        || (online && among(PROXIES, name) && !value.as_encoded_bytes().contains(&b'@'))
         || confinement.pass_env.iter().any(|extra| extra == name);
     listed && !confinement.secret_env.iter().any(|secret| secret == name)
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::checkout::{self, GitFolders};
 use super::environment::Environment;
-use super::{Confinement, SandboxError};
+use super::{Confinement, SandboxError, among};
 
 const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /proc /sys /nix /gnu /snap /__t \
     /home/linuxbrew /var/lib/dpkg /var/lib/rpm /var/cache/fontconfig /etc/resolv.conf /dev/random /dev/urandom";
@@ -133,7 +133,6 @@ impl Grants {
 
 /// The CI runner's control files and the credentials that the job's variables point to.
 fn job_files(confinement: &Confinement) -> impl Iterator<Item = PathBuf> {
-    let among = |names: &str, name: &str| names.split(' ').any(|listed| listed == name);
     confinement.environment.iter().filter(|(_, value)| !value.is_empty()).filter_map(move |(name, value)| {
         let name = name.to_str()?;
         if name == "CI_PROJECT_DIR" {

@@ -266,6 +266,11 @@ pub fn harden_runner() -> io::Result<()> {
     platform::harden_runner()
 }
 
+/// Whether a list that spaces divide holds `name`.
+fn among(names: &str, name: &str) -> bool {
+    names.split(' ').any(|listed| listed == name)
+}
+
 /// Whether an error tells of this process's limits, and so nothing of the path at which it arose.
 fn is_shortage(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))

@@ -31,8 +31,6 @@ enum Saved {
     /// A folder that leads to a protected path, and whose other content is free.
     Way {
         original: Metadata,
-        /// So that its inode stays its own.
-        _open: File,
     },
     /// Leads to a protected path and does not exist. It may become anything but a link.
     NoWay,
@@ -42,12 +40,14 @@ enum Saved {
 pub struct Snapshot {
     grants: Grants,
     entries: BTreeMap<PathBuf, Saved>,
+    /// Each `Way`, so that its inode stays its own. `restore` must not close them: a keeper has done so already.
+    held: Vec<File>,
     bytes: u64,
 }
 
 impl Snapshot {
     pub fn take(mut pending: Vec<PathBuf>, grants: Grants) -> io::Result<Self> {
-        let mut snapshot = Snapshot { grants, entries: BTreeMap::new(), bytes: 0 };
+        let mut snapshot = Snapshot { grants, entries: BTreeMap::new(), held: Vec::new(), bytes: 0 };
         while let Some(path) = pending.pop() {
             snapshot.save(&path, &mut pending).map_err(|error| named(&path, &error))?;
         }
@@ -63,7 +63,10 @@ impl Snapshot {
             if !self.entries.contains_key(way) {
                 let saved = match inspect(way)? {
                     None => Saved::NoWay,
-                    Some(found) if found.is_dir() => Saved::Way { original: found, _open: File::open(way)? },
+                    Some(found) if found.is_dir() => {
+                        self.held.push(File::open(way)?);
+                        Saved::Way { original: found }
+                    }
                     Some(found) if found.is_symlink() => Saved::Link(fs::read_link(way)?),
                     Some(_) => return Ok(()),
                 };

@@ -11,7 +11,7 @@ use std::sync::mpsc;
 use ignore::{DirEntry, WalkBuilder, WalkState};
 
 use super::git::Repository;
-use super::{PathTest, is_shortage};
+use super::{PathTest, among, is_shortage};
 use crate::policy::holds_secrets;
 
 /// Keys and certificates in these came with a package, and its tests need them.
@@ -135,7 +135,7 @@ impl Surveyor {
 
 fn came_with_a_package(path: &str) -> bool {
     let (folders, _) = path.rsplit_once('/').unwrap_or(("", path));
-    let inside = |names: &str| folders.split('/').any(|folder| names.split(' ').any(|name| name == folder));
+    let inside = |names: &str| folders.split('/').any(|folder| among(names, folder));
     inside(DEPENDENCY_FOLDERS) || (inside(BUILD_FOLDERS) && !is_env_file(&path.to_lowercase()))
 }
 

@@ -412,3 +412,17 @@ fn a_work_tree_can_be_removed() {
         assert!(!job.path(".git/worktrees").exists() && !job.path("tree").exists());
     });
 }
+
+#[test]
+fn a_killed_runners_keeper_puts_files_back_after_a_work_tree_was_removed() {
+    on_both_hosts(|host, job| {
+        host.shell("git worktree add -q tree");
+        let command = "git worktree remove tree && mkdir .claude && touch began && sleep 60";
+        let model = Model::script([Reply::bash(command)]);
+        let mut runner = host.agent(&model, &EDIT).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        wait_until(|| job.path("began").exists());
+        runner.kill().unwrap();
+        runner.wait().unwrap();
+        wait_until(|| !job.path(".claude").exists());
+    });
+}
