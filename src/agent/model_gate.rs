@@ -130,7 +130,7 @@ impl<'a> ModelGate<'a> {
     }
 
     /// The routes that may get this request, in the order in which to try them.
-    pub(super) fn routes_for(&self, purpose: Purpose) -> Vec<&Route> {
+    fn routes_for(&self, purpose: Purpose) -> Vec<&Route> {
         self.routes.next(self.recorder.is_sensitive(), purpose)
     }
 

@@ -96,11 +96,7 @@ impl Snapshot {
         let mut tracked = tracked.ok().flatten().and_then(Result::ok).unwrap_or_default();
         tracked.keys().try_for_each(|path| scan.include(&workspace, path))?;
 
-        let is_secret = |path: &OsStr| !tracked.contains_key(path) && names_credentials(path);
-        let ignored = left_out.iter().filter(|path| is_secret(path.as_os_str()));
-        let ignored = ignored.filter_map(|path| Stat::of(&root.join(path).symlink_metadata().ok()?));
-        let seen = scan.files.iter().filter(|(path, _)| is_secret(path)).map(|(_, stat)| *stat);
-        let credentials: HashSet<_> = seen.chain(ignored).map(|stat| stat.inode).collect();
+        let credentials = credential_inodes(root, &scan, &left_out, |path| tracked.contains_key(path));
 
         let (mut files, mut offset) = (HashMap::with_capacity(scan.files.len()), 0);
         for (path, stat) in scan.files {
@@ -257,6 +253,20 @@ fn current(workspace: &Workspace, path: &Path, stat: &Stat) -> Result<Version, C
     }
     let bytes = read(&workspace.root().join(path), stat).map_err(at(path))?;
     Ok(Version { mode: stat.mode, permissions: stat.permissions, bytes })
+}
+
+/// Of the files that are named like credentials, ignored or not, and that git does not track.
+fn credential_inodes(
+    root: &Path,
+    scan: &Scan,
+    left_out: &HashSet<PathBuf>,
+    is_tracked: impl Fn(&OsStr) -> bool,
+) -> HashSet<u64> {
+    let is_secret = |path: &OsStr| !is_tracked(path) && names_credentials(path);
+    let ignored = left_out.iter().filter(|path| is_secret(path.as_os_str()));
+    let ignored = ignored.filter_map(|path| Stat::of(&root.join(path).symlink_metadata().ok()?));
+    let seen = scan.files.iter().filter(|(path, _)| is_secret(path)).map(|(_, stat)| *stat);
+    seen.chain(ignored).map(|stat| stat.inode).collect()
 }
 
 /// Beside the policy's secrets files, those that a CI job's login steps leave in the checkout for commands to use.

@@ -108,38 +108,9 @@ fn erase(host: &Host, recorder: &Recorder<'_>, target: &Target<'_>) -> Result<Er
         Target::Session(id) => runs.retain(|run| run.session == *id),
     }
     for run in runs {
-        let plan = match Plan::new(&run, target) {
-            Ok(plan) => plan,
-            Err(cause) => {
-                faults.push(format!("run {}: {cause}", run.run));
-                continue;
-            }
-        };
-        let is_empty = plan.lines == 0 && plan.deleted.is_empty();
-        if plan.is_live && is_empty && matches!(target, Target::Texts(_)) {
-            erasure.running.insert(run.session);
-            continue;
-        }
-        if plan.is_live {
-            // It has the content in memory too, and would write it to its bundle.
-            faults.push(format!("run {}: it is still running", run.run));
-            continue;
-        }
-        if is_empty {
-            continue;
-        }
-        let (session, lines, files) = (run.session.clone(), plan.lines, plan.deleted.len());
-        recorder.record(Payload::ContentErased { session, run: run.run.clone(), lines, files }, None)?;
-        if let Err(cause) = plan.carry_out() {
+        if let Err(cause) = erasure.add(&run, target, recorder)? {
             faults.push(format!("run {}: {cause}", run.run));
-            continue;
         }
-        if let Target::Texts(wanted) = target
-            && fs::read(run.dir.join(JOURNAL)).is_ok_and(|journal| wanted.is_in(&journal))
-        {
-            erasure.in_journals.insert(run.session.clone());
-        }
-        erasure.sessions.insert(run.session);
     }
     if faults.is_empty() {
         return Ok(erasure);
@@ -147,6 +118,38 @@ fn erase(host: &Host, recorder: &Recorder<'_>, target: &Target<'_>) -> Result<Er
     let done: String = erasure.sessions.iter().map(|session| format!("\nErased from session {session}.")).collect();
     let message = format!("the erasure is incomplete; {}; repeat the command once that is over", faults.join("; "));
     Err(Failure::new(ErrorCode::Journal, message + &done))
+}
+
+impl Erasure {
+    /// Erases from one run. After the inner error the other runs are still worth trying.
+    fn add(&mut self, run: &Stored, target: &Target<'_>, recorder: &Recorder<'_>) -> Result<io::Result<()>, Failure> {
+        let plan = match Plan::new(run, target) {
+            Ok(plan) => plan,
+            Err(cause) => return Ok(Err(cause)),
+        };
+        let is_empty = plan.lines == 0 && plan.deleted.is_empty();
+        if plan.is_live && is_empty && matches!(target, Target::Texts(_)) {
+            self.running.insert(run.session.clone());
+            return Ok(Ok(()));
+        }
+        if plan.is_live {
+            // It has the content in memory too, and would write it to its bundle.
+            return Ok(Err(io::Error::other("it is still running")));
+        }
+        if is_empty {
+            return Ok(Ok(()));
+        }
+        let (session, lines, files) = (run.session.clone(), plan.lines, plan.deleted.len());
+        recorder.record(Payload::ContentErased { session, run: run.run.clone(), lines, files }, None)?;
+        Ok(plan.carry_out().map(|()| {
+            if let Target::Texts(wanted) = target
+                && fs::read(run.dir.join(JOURNAL)).is_ok_and(|journal| wanted.is_in(&journal))
+            {
+                self.in_journals.insert(run.session.clone());
+            }
+            self.sessions.insert(run.session.clone());
+        }))
+    }
 }
 
 /// What is to change in one run's folder.

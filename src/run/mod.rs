@@ -97,7 +97,10 @@ pub async fn run(
     let Job { task, details, timestamp_url, strict, .. } = job;
     let earlier = recorder.totals();
 
-    let ready = async { setup::prepare(task, inputs?, host, &recorder, interrupt, &mut started).await }.await;
+    let ready = match inputs {
+        Ok(inputs) => setup::prepare(task, inputs, host, &recorder, interrupt, &mut started).await,
+        Err(failure) => Err(failure.into()),
+    };
     // Without its start, a run's ending would stand alone in the journal, or pass for an earlier run's.
     recorder.record(Payload::SessionStarted(Box::new(started)), None)?;
 

@@ -68,7 +68,7 @@ fn read_bundle(dir: &Path, keys: &[PublicKey]) -> Result<Past, Failure> {
     if !dir.join(TRANSCRIPT).exists() {
         return Err(unusable(format!(
             "{} has no {TRANSCRIPT}: give the whole folder of a run with --details. A sensitive session goes on \
-                 only by its id, where it ran",
+             only by its id, where it ran",
             dir.display()
         )));
     }

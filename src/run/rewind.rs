@@ -146,15 +146,20 @@ impl Timeline {
     }
 
     fn plan(&self, runs: &[Stored], to_seq: u64, force: bool) -> Result<Restore, RewindError> {
-        let manifests = runs.iter().filter_map(|run| Some((run, Manifest::read(&run.dir)?)));
-        let mut manifests: HashMap<_, _> = manifests.map(|found| (found.1.after.clone(), found)).collect();
+        let with_manifest = runs.iter().filter_map(|run| Some((run, Manifest::read(&run.dir)?)));
+        let mut manifests: HashMap<_, _> =
+            with_manifest.map(|(run, manifest)| (manifest.after.clone(), (run, manifest))).collect();
         let path = self.stored.dir.join(JOURNAL);
         let journal = File::open(&path).map_err(|cause| StoredError::Io { path: path.clone(), cause })?;
-        let (mut later, mut complete, mut unsettled, mut is_patch) = (Vec::new(), true, false, false);
+        let mut later = Vec::new();
+        let mut complete = true;
+        // A run may have changed files, and has not yet ended.
+        let mut unsettled = false;
+        let mut last_was_patch = false;
         for entry in Reader::new(BufReader::new(journal)).take(self.past.events.len()).skip(to_seq as usize) {
             let entry = entry.map_err(|cause| StoredError::Damaged { path: path.clone(), cause })?;
             let follows_patch =
-                std::mem::replace(&mut is_patch, matches!(entry.event.payload, Payload::FilesChanged(_)));
+                std::mem::replace(&mut last_was_patch, matches!(entry.event.payload, Payload::FilesChanged(_)));
             match entry.event.payload {
                 // One manifest serves both events.
                 Payload::FilesLeftOut { .. } if follows_patch => {}

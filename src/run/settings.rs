@@ -37,20 +37,7 @@ impl Sources {
             failure
         })?;
 
-        let mut found = Found::default();
-        if let Some(config) = self.configuration(&files, host)? {
-            found.add(Role::Config, config);
-        }
-        for name in &self.policies {
-            match config::built_in(name) {
-                Some(document) => found.documents.push(document),
-                None => found.add(Role::Policy, files.read_named(Path::new(name), LIMIT).map_err(no_policy(name))?),
-            }
-        }
-        for signed in organisation::load(Path::new(organisation::MACHINE_FOLDER), &files, host)? {
-            found.add(Role::Organisation, signed.policy);
-            found.paths.extend(signed.companions);
-        }
+        let mut found = self.operator_and_organisation(&files, host)?;
         let enclosing = enclosing_projects(&workspace, &files)?;
         let above: Vec<String> = enclosing.iter().map(|project| project.name.clone()).collect();
         for project in enclosing.into_iter().chain(files.read(&workspace, PROJECT_CONFIG, LIMIT)?) {
@@ -67,6 +54,24 @@ impl Sources {
         }
         settings.files = found.paths;
         Ok((settings, files))
+    }
+
+    fn operator_and_organisation(&self, files: &ProjectFiles, host: &Host) -> Result<Found, Failure> {
+        let mut found = Found::default();
+        if let Some(config) = self.configuration(files, host)? {
+            found.add(Role::Config, config);
+        }
+        for name in &self.policies {
+            match config::built_in(name) {
+                Some(document) => found.documents.push(document),
+                None => found.add(Role::Policy, files.read_named(Path::new(name), LIMIT).map_err(no_policy(name))?),
+            }
+        }
+        for signed in organisation::load(Path::new(organisation::MACHINE_FOLDER), files, host)? {
+            found.add(Role::Organisation, signed.policy);
+            found.paths.extend(signed.companions);
+        }
+        Ok(found)
     }
 
     fn configuration(&self, files: &ProjectFiles, host: &Host) -> Result<Option<Text>, Failure> {
