@@ -8,8 +8,7 @@ use anyhow::{Context, ensure};
 use super::Host;
 use super::sessions::confirm;
 use crate::ci::call_in_full;
-use crate::run::{Named, SIGNING_KEY_VARIABLE};
-use crate::signing::SigningKey;
+use crate::run::Named;
 use crate::text;
 
 const NAME_BYTES: usize = 200;
@@ -37,7 +36,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> {
-    let key = SigningKey::load(host.variable(SIGNING_KEY_VARIABLE), &host.data_dir)?;
+    let key = host.signing_key()?;
     let found = Named { name: args.session, keys: args.key.into_iter().collect() }.find(host, &key)?;
     let mut asks = found.asks();
     ensure!(!asks.is_empty(), "no call of this session waits for approval");

@@ -12,8 +12,7 @@ use super::verify::exit_code;
 use crate::export::EVIDENCE;
 use crate::export::fleet::{self, Period, terminal};
 use crate::journal::Stored;
-use crate::run::SIGNING_KEY_VARIABLE;
-use crate::signing::{PublicKey, SigningKey};
+use crate::signing::PublicKey;
 use crate::text;
 
 const BAR: &str = "checking [{wide_bar}] {human_pos}/{human_len}, {eta} left";
@@ -50,7 +49,7 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
     );
     fleet::check_vacant(&args.out)?;
     let mut keys = PublicKey::read_all(&args.key)?;
-    let signer = SigningKey::load(host.variable(SIGNING_KEY_VARIABLE), &host.data_dir)?;
+    let signer = host.signing_key()?;
     if keys.is_empty() {
         keys.extend(signer.public());
     }
