@@ -263,6 +263,7 @@ def main() -> int:
     hello_runs: dict[str, list[Json]] = {}
     runaways, skipped, failed = [], set(), False
     for scenario in args.scenarios or SCENARIOS:
+        counted: dict[str, Json] = {}
         for name in args.agents:
             if scenario == "long" and AGENTS[name].is_peer and not args.scenarios:
                 skipped.add(name)
@@ -278,14 +279,17 @@ def main() -> int:
                     cells[name] |= long_cells(result)
                     failed |= not result["complete"]
                 else:  # the counted run comes first, and warms the page cache
-                    counted = run(name, scenario, args.logs, True)
-                    timed = [run(name, scenario, args.logs, False) for _ in range(args.repeat)]
-                    cells[name] |= scenario_cells(scenario, counted, timed, hello_runs.get(name, []))
-                    if scenario == "hello":
-                        hello_runs[name] = timed
+                    counted[name] = run(name, scenario, args.logs, True)
             except (RuntimeError, subprocess.CalledProcessError) as error:
                 print(f"  failed: {error}", file=sys.stderr)
                 failed = True
+        # The agents take turns, so that a machine whose speed drifts treats them alike.
+        rounds = [{name: run(name, scenario, args.logs, False) for name in counted} for _ in range(args.repeat)]
+        for name, result in counted.items():
+            timed = [results[name] for results in rounds]
+            cells[name] |= scenario_cells(scenario, result, timed, hello_runs.get(name, []))
+            if scenario == "hello":
+                hello_runs[name] = timed
     keys = dict.fromkeys(key for column in cells.values() for key in column)
     for name in skipped:
         cells[name] |= {key: "-" for key in keys if key.startswith("long:")}
