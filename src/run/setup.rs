@@ -66,6 +66,9 @@ impl Setup<'_> {
         self.describe(&task);
         let Task { workspace, prompt, acceptance, record, replay, .. } = task;
         let calls_model = to_remember(&prompt).is_none();
+        if !calls_model && (acceptance.check.is_some() || acceptance.schema.is_some()) {
+            return Err(unusable("/remember only stores a note, so leave out --check and --output-schema").into());
+        }
         let routes = if calls_model { self.choose_routes(replay)? } else { Routes::default() };
 
         self.hidden.extend(record.iter().map(|path| self.host.current_dir.join(path)));

@@ -89,9 +89,11 @@ fn remember_calls_no_model_and_needs_no_provider() {
 }
 
 #[test]
-fn remember_stores_nothing_but_the_operators_words() {
+fn remember_stores_the_operators_words_and_takes_no_check() {
     let job = Job::new();
-    assert_eq!(job.cli(&["-p", "/remember Port 8123 is taken", "--check", "true"]).code, 0);
+    assert_eq!(job.cli(&["-p", "/remember Unchecked", "--check", "false"]).says("leave out --check").code, 1);
+    assert!(!job.path(".counterfoil").exists());
+    assert_eq!(job.cli(&["-p", "/remember Port 8123 is taken"]).code, 0);
     assert_eq!(job.sh("tail -n 1 .counterfoil/memory/*"), "Port 8123 is taken\n");
 }
 
