@@ -12,7 +12,6 @@ use crate::definitions::Agent;
 use crate::policy::Policy;
 use crate::run::{Sources, definitions};
 use crate::text;
-use crate::workspace::Workspace;
 
 const DESCRIPTION_CHARS: usize = 200;
 
@@ -26,10 +25,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> {
-    let sources = Sources::from(args.settings);
-    let (settings, files) = sources.resolve(host)?;
-    let root = sources.workspace.as_ref().unwrap_or(&host.current_dir);
-    let found = definitions::load(host, &files, &Workspace::open(root, vec![host.data_dir.clone()])?)?;
+    let (settings, files) = Sources::from(args.settings).resolve(host)?;
+    let found = definitions::load(host, &files, &host.workspace()?)?;
     show_notices(&found.notices)?;
     for Agent { source, remarks, .. } in &found.agents {
         show_notices(&remarks.iter().map(|remark| format!("{source}: {remark}")).collect::<Vec<_>>())?;

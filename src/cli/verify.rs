@@ -9,13 +9,13 @@ use super::Host;
 use super::output::write_json;
 use crate::event::label;
 use crate::export::{self, Demands, Summary, Verification};
+use crate::provider::CA_FILE_BYTES;
 use crate::run::SIGNING_KEY_VARIABLE;
 use crate::signing::timestamp::Authorities;
 use crate::signing::{PublicKey, SigningKey, sha256};
 use crate::text;
 
 pub(super) const DOES_NOT_HOLD: i32 = 6;
-const CA_FILE_BYTES: u64 = 4 << 20;
 const DETAIL_CHARACTERS: usize = 1000;
 
 #[derive(Debug, Default, clap::Args)]

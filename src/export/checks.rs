@@ -7,7 +7,7 @@ use std::io;
 use chrono::{DateTime, Utc};
 use serde_json::Value;
 
-use super::inventory::{Inventory, open_regular};
+use super::inventory::{Inventory, open_regular, read_whole};
 use super::report::{Record, Report};
 use super::verify::{Content, Finding};
 use super::{REPORT, SIGNATURE, SUMS, TIMESTAMP, UNTRUSTED_COMMENT, attestation, figures, tables, trusted_comment};
@@ -127,6 +127,14 @@ impl Inventory {
         };
         stamp.vouched_for(authorities).map_err(fault)?;
         Ok((Some(stamp.time), format!("the attestation existed by {}", stamp.time)))
+    }
+
+    /// For a file beside `evidence/` that is signed whole, if at all.
+    pub(super) fn signed_content(&self, name: &str, what: &str, signed: Option<&str>) -> (Content, Finding) {
+        self.content(name, |file| {
+            let digest = sha256(&read_whole(file).map_err(|cause| cause.to_string())?);
+            if signed == Some(&digest) { Ok(0) } else { Err(format!("is not the signed {what}")) }
+        })
     }
 
     /// A file beside `evidence/` may have been erased, but not altered. `check` counts its erased lines.

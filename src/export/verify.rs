@@ -7,13 +7,13 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use super::demands::Demands;
-use super::inventory::{Inventory, read_whole};
+use super::inventory::Inventory;
 use super::report::{Record, Report};
 use super::{ANSWER, PATCH, TIMELINE, TRANSCRIPT, attestation};
 use crate::journal::{Chain, check_transcript};
 use crate::outcome::Reason;
+use crate::signing::PublicKey;
 use crate::signing::timestamp::Authorities;
-use crate::signing::{PublicKey, sha256};
 
 /// Its strings may quote a hostile bundle.
 #[derive(Debug, Serialize)]
@@ -143,17 +143,11 @@ fn run_checks(
     note("timestamp", finding);
     let [answer, timeline] = [("answer", ANSWER), ("timeline", TIMELINE)].map(|(check, name)| {
         let signed = &stored["attachments"][name];
-        let (state, finding) = bundle.content(name, |file| {
-            let digest = sha256(&read_whole(file).map_err(|cause| cause.to_string())?);
-            if *signed == digest { Ok(0) } else { Err(format!("is not the signed {check}")) }
-        });
+        let (state, finding) = bundle.signed_content(name, check, signed.as_str());
         note(check, finding);
         if state == Content::Absent && signed.is_string() { Content::Erased } else { state }
     });
-    let (patch, finding) = bundle.content(PATCH, |file| {
-        let digest = sha256(&read_whole(file).map_err(|cause| cause.to_string())?);
-        if report.patch_sha256() == Some(&digest) { Ok(0) } else { Err("is not the signed patch".to_owned()) }
-    });
+    let (patch, finding) = bundle.signed_content(PATCH, "patch", report.patch_sha256());
     note("patch", finding);
     let (transcript, finding) = bundle.content(TRANSCRIPT, |file| {
         check_transcript(BufReader::new(file), &content_digests).map_err(|fault| fault.to_string())

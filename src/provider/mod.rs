@@ -23,7 +23,7 @@ use serde::Serialize;
 pub use credentials::read_key_file;
 pub use fault::Fault;
 pub use http::Server;
-pub use network::{Network, PROXY_VARIABLES, cause};
+pub use network::{CA_FILE_BYTES, Network, PROXY_VARIABLES, cause};
 pub use recording::{Recording, Replay};
 pub use window::Window;
 

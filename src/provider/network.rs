@@ -15,7 +15,7 @@ use crate::config::{Provider, parse_proxy};
 use crate::outcome::{ErrorCode, Failure};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
-const CA_FILE_BYTES: u64 = 4 << 20;
+pub const CA_FILE_BYTES: u64 = 4 << 20;
 
 pub const PROXY_VARIABLES: [(&str, [&str; 4]); 2] = [
     ("https", ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"]),

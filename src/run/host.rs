@@ -47,7 +47,7 @@ impl Host {
     }
 
     /// The current directory, for work outside a run.
-    pub(super) fn workspace(&self) -> Result<Workspace, WorkspaceError> {
+    pub fn workspace(&self) -> Result<Workspace, WorkspaceError> {
         Workspace::open(&self.current_dir, vec![self.data_dir.clone()])
     }
 }

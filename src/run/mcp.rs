@@ -14,9 +14,9 @@ use crate::mcp::{Route, Servers};
 use crate::outcome::Ending;
 use crate::policy::Policy;
 use crate::provider::Network;
+use crate::sandbox::DEFAULT_PATH;
 
 const BASE_VARIABLES: [&str; 7] = ["HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR"];
-const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// A server whose every tool the policy denies is not started.
 pub async fn start(settings: &Settings, policy: &Policy, host: &Host, workspace: &Path) -> Result<Servers, Ending> {

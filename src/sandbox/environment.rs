@@ -20,7 +20,7 @@ const LOCATIONS: &str = "CARGO_HOME RUSTUP_HOME GOROOT GOPATH GOMODCACHE JAVA_HO
 /// Passed only with the network, and only without a password.
 const PROXIES: &str = "HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy";
 
-const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 pub struct Environment(BTreeMap<OsString, OsString>);
 

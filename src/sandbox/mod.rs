@@ -33,6 +33,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::event::SandboxFacts;
+pub use environment::DEFAULT_PATH;
 use environment::Environment;
 use grants::Grants;
 use guard::Guard;
