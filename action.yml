@@ -31,6 +31,10 @@ inputs:
     description: A configuration file.
   policy:
     description: Built-in policies or policy files, between commas.
+  hosts:
+    description: Hosts that commands may reach, or presets such as pypi, npm and crates, between commas.
+  services:
+    description: Servers that commands may reach by plain TCP, such as postgres:5432, between commas.
   trusted-ref:
     description: The commit whose policy and configuration count. By default the base of a pull request; `none` turns this off.
   trust-memory:
@@ -169,6 +173,8 @@ runs:
         COUNTERFOIL_INPUT_API_KEY: ${{ inputs.api-key }}
         COUNTERFOIL_INPUT_CONFIG: ${{ inputs.config }}
         COUNTERFOIL_INPUT_POLICY: ${{ inputs.policy }}
+        COUNTERFOIL_INPUT_HOSTS: ${{ inputs.hosts }}
+        COUNTERFOIL_INPUT_SERVICES: ${{ inputs.services }}
         COUNTERFOIL_INPUT_TRUSTED_REF: ${{ inputs.trusted-ref }}
         COUNTERFOIL_INPUT_TRUST_MEMORY: ${{ inputs.trust-memory }}
         COUNTERFOIL_INPUT_BUDGET: ${{ inputs.budget }}

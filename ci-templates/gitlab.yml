@@ -38,6 +38,12 @@ spec:
     policy:
       description: Built-in policies or policy files, between commas.
       default: ""
+    hosts:
+      description: Hosts that commands may reach, or presets such as pypi, npm and crates, between commas.
+      default: ""
+    services:
+      description: Servers that commands may reach by plain TCP, such as postgres:5432, between commas.
+      default: ""
     trusted-ref:
       description: The commit whose policy and configuration count. By default the base of a merge request; `none` turns this off.
       default: ""
@@ -136,6 +142,8 @@ spec:
     COUNTERFOIL_INPUT_WORKING_WINDOW: { value: "$[[ inputs.working-window ]]", expand: false }
     COUNTERFOIL_INPUT_CONFIG: { value: "$[[ inputs.config ]]", expand: false }
     COUNTERFOIL_INPUT_POLICY: { value: "$[[ inputs.policy ]]", expand: false }
+    COUNTERFOIL_INPUT_HOSTS: { value: "$[[ inputs.hosts ]]", expand: false }
+    COUNTERFOIL_INPUT_SERVICES: { value: "$[[ inputs.services ]]", expand: false }
     COUNTERFOIL_INPUT_TRUSTED_REF: { value: "$[[ inputs.trusted-ref ]]", expand: false }
     COUNTERFOIL_INPUT_TRUST_MEMORY: { value: "$[[ inputs.trust-memory ]]", expand: false }
     COUNTERFOIL_INPUT_BUDGET: { value: "$[[ inputs.budget ]]", expand: false }

@@ -4,6 +4,8 @@ use crate::evidence::event::SandboxFacts;
 use crate::instructions::InstructionFile;
 use crate::message::Call;
 
+const MOST_NAMED_HOSTS: usize = 12;
+
 pub const CUT_CALL: &str = "[Your last reply hit the output limit, so its tool calls were dropped. Use smaller calls.]";
 pub const TEXT_CALL: &str = "[Your tool call came as text, so nothing ran. Send it again as a real tool call. To quote \
     one, use backticks.]";
@@ -41,8 +43,12 @@ pub fn briefing(sandbox: &SandboxFacts, instructions: &[InstructionFile]) -> Str
     } else if sandbox.enabled && !sandbox.workspace_writable {
         prompt.push_str(" Commands can write only in $TMPDIR.");
     }
-    if sandbox.enabled && !sandbox.network {
-        prompt.push_str(" There is no network.");
+    let reachable: Vec<_> = sandbox.hosts.iter().chain(&sandbox.services).map(String::as_str).collect();
+    match reachable.len() {
+        _ if sandbox.network => {}
+        0 => prompt.push_str(" There is no network."),
+        1..=MOST_NAMED_HOSTS => prompt.push_str(&format!(" Commands reach only {}.", reachable.join(", "))),
+        _ => prompt.push_str(" Commands reach only the hosts that the operator has listed."),
     }
     for file in instructions {
         prompt.push_str(&format!("\n\n{}:\n{}", file.file.name, file.text()));

@@ -8,6 +8,7 @@ use super::Host;
 use super::output::{show_notice, show_notices, write_json};
 use super::settings::SettingsArgs;
 use crate::commands::inspection::{Inspection, Trial, in_checkout};
+use crate::evidence::event::SandboxFacts;
 use crate::settings::Sources;
 use crate::text;
 
@@ -15,7 +16,7 @@ use crate::text;
 pub struct Args {
     #[command(flatten)]
     settings: SettingsArgs,
-    /// Print an object with enforced_by, workspace, network and lacking
+    /// Print an object with enforced_by, workspace, network, hosts, services and lacking
     #[arg(long)]
     json: bool,
 }
@@ -26,6 +27,8 @@ struct Diagnosis {
     enforced_by: Vec<String>,
     workspace: &'static str,
     network: bool,
+    hosts: Vec<String>,
+    services: Vec<String>,
     /// What commands will not have, each with its remedy.
     lacking: Vec<String>,
 }
@@ -41,15 +44,19 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
             (_, true) => "scratch",
             _ => "read",
         };
-        anyhow::Ok(Diagnosis { enforced_by: facts.enforced_by, workspace, network: facts.network, lacking })
+        let SandboxFacts { enforced_by, network, hosts, services, .. } = facts;
+        anyhow::Ok(Diagnosis { enforced_by, workspace, network, hosts, services, lacking })
     })?;
     if args.json {
         write_json(out, &diagnosis)?;
         return Ok(0);
     }
-    let Diagnosis { enforced_by, workspace, network, lacking } = diagnosis;
+    let Diagnosis { enforced_by, workspace, network, hosts, services, lacking } = diagnosis;
     let sandbox = if enforced_by.is_empty() { "off".to_owned() } else { format!("works ({})", enforced_by.join(", ")) };
     writeln!(out, "sandbox: {sandbox}\nworkspace: {workspace}\nnetwork: {}", if network { "open" } else { "closed" })?;
+    for (name, list) in [("hosts", hosts), ("services", services)].into_iter().filter(|(_, list)| !list.is_empty()) {
+        writeln!(out, "{name}: {}", list.join(", "))?;
+    }
     for line in lacking {
         writeln!(out, "- {}", text::inert(&line))?;
     }

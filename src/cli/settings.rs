@@ -50,6 +50,12 @@ pub struct SettingsArgs {
     /// The longest that the run may take [default: 60m]
     #[arg(long, value_name = "DURATION", value_parser = config::parse_duration, help_heading = "Limits")]
     timeout: Option<Duration>,
+    /// Hosts that commands may reach through the proxy, or presets such as pypi, npm and crates
+    #[arg(long, value_name = "HOST,...", value_delimiter = ',', help_heading = "Limits")]
+    hosts: Vec<String>,
+    /// Servers that commands may reach by plain TCP, such as postgres:5432
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', help_heading = "Limits")]
+    services: Vec<String>,
 }
 
 impl From<SettingsArgs> for Sources {
@@ -69,6 +75,8 @@ impl From<SettingsArgs> for Sources {
             budget,
             max_iterations,
             timeout,
+            hosts,
+            services,
         } = args;
         let flags = Flags {
             provider,
@@ -82,6 +90,8 @@ impl From<SettingsArgs> for Sources {
             budget,
             max_iterations,
             timeout,
+            hosts,
+            services,
             ..Flags::default()
         };
         Self { config, policies: policy, flags, trusted_ref, ..Self::default() }

@@ -34,7 +34,9 @@ impl Inspection {
         let workspace = Workspace::open(&host.current_dir, hidden.clone()).map_err(unusable)?;
         let Classification { paths, markers } = &settings.classification;
         let classifier = Arc::new(Classifier::new(paths.clone(), markers).map_err(unusable)?);
-        let mut confinement = sandbox::confinement(settings, host, workspace.root(), hidden, classifier.path_test());
+        let unread = crate::net::gateway::ConnectionLog::new(Default::default());
+        let mut confinement =
+            sandbox::confinement(settings, host, workspace.root(), hidden, classifier.path_test(), unread);
         confinement.runs_commands = trial == Trial::Run;
         let sandbox = Sandbox::start(confinement, lock, workspace.clone()).await.map_err(sandbox::failure)?;
         Ok(Self { workspace, classifier, sandbox })

@@ -22,4 +22,6 @@ pub struct Flags {
     pub budget: Option<u64>,
     pub max_iterations: Option<u64>,
     pub timeout: Option<Duration>,
+    pub hosts: Vec<String>,
+    pub services: Vec<String>,
 }

@@ -9,6 +9,7 @@ use super::flags::Flags;
 use super::key_variables::holds_key;
 use super::listing::ListedSetting;
 use super::narrowable::Narrowable;
+use super::network::{self, NetworkSettings};
 use super::place::Place;
 use super::provider::Provider;
 use super::rates;
@@ -31,7 +32,7 @@ pub struct NarrowableSettings {
     retention_days: Narrowable<Option<u64>>,
     unconfined: Narrowable<bool>,
     workspace: Narrowable<WorkspaceAccess>,
-    network: Narrowable<bool>,
+    network: NetworkSettings,
     read: Narrowable<Vec<PathBuf>>,
     write: Narrowable<Vec<PathBuf>>,
     env: Narrowable<Vec<String>>,
@@ -56,7 +57,7 @@ impl Default for NarrowableSettings {
             retention_days: Narrowable::with_default("memory.retention_days", Some(90)),
             unconfined: Narrowable::with_default("sandbox.enabled", false),
             workspace: Narrowable::with_default("sandbox.workspace", WorkspaceAccess::Read),
-            network: Narrowable::with_default("sandbox.network", false),
+            network: NetworkSettings::default(),
             read: Narrowable::with_default("sandbox.read", Vec::new()),
             write: Narrowable::with_default("sandbox.write", Vec::new()),
             env: Narrowable::with_default("sandbox.env", Vec::new()),
@@ -94,6 +95,7 @@ impl NarrowableSettings {
         let count = |count| within("the count", count, COUNTS);
         self.session_tokens.flag("--budget", flags.budget.map(count), notices)?;
         self.max_iterations.flag("--max-iterations", flags.max_iterations.map(count), notices)?;
+        self.network.apply_flags(flags, notices)?;
         self.timeout.flag("--timeout", flags.timeout.map(check_timeout), notices)
     }
 
@@ -141,12 +143,22 @@ impl NarrowableSettings {
         SandboxSettings {
             enabled: !self.unconfined.value,
             workspace: self.workspace.value,
-            network: self.network.value,
+            network: self.network.open.value,
+            reachable: if self.confines_network() { self.network.grants() } else { Default::default() },
             read: self.read.value.clone(),
             write: self.write.value.clone(),
             env: self.env.value.clone(),
             expose: self.expose.value.clone(),
         }
+    }
+
+    fn confines_network(&self) -> bool {
+        !self.unconfined.value && !self.network.open.value
+    }
+
+    pub fn unused_lists(&self) -> Option<String> {
+        let notice = "`hosts` and `services` limit nothing while the network is open or the sandbox is off";
+        (!self.confines_network() && !self.network.grants().is_empty()).then(|| notice.to_owned())
     }
 
     pub fn memory(&self) -> MemorySettings {
@@ -158,6 +170,7 @@ impl NarrowableSettings {
     }
 
     pub fn entries(&self) -> Vec<ListedSetting> {
+        let [network, hosts, services] = self.network.entries();
         vec![
             self.session_tokens.entry(self.session_tokens.value),
             self.max_iterations.entry(self.max_iterations.value),
@@ -167,7 +180,9 @@ impl NarrowableSettings {
             self.warn_at.entry(self.warn_at.value),
             self.unconfined.entry(!self.unconfined.value),
             self.workspace.entry(format!("{:?}", self.workspace.value).to_lowercase()),
-            self.network.entry(self.network.value),
+            network,
+            hosts,
+            services,
             self.read.entry(&self.read.value),
             self.write.entry(&self.write.value),
             self.env.entry(&self.env.value),
@@ -203,7 +218,7 @@ impl NarrowableSettings {
     ) -> Result<(), ConfigError> {
         self.unconfined.read(document, &table.enabled, notices, |enabled| Ok(!enabled))?;
         self.workspace.read(document, &table.workspace, notices, |access| Ok(*access))?;
-        self.network.read(document, &table.network, notices, |network| Ok(*network))?;
+        self.network.apply(document, table, notices)?;
         self.read.read_list(document, &table.read, notices, absolute_path)?;
         self.write.read_list(document, &table.write, notices, absolute_path)?;
         self.env.read_list(document, &table.env, notices, |name| variable_name("each entry of `env`", name))?;
@@ -222,13 +237,12 @@ impl NarrowableSettings {
     fn confining_policy(&self, document: &Document, table: &SandboxTable) -> Option<Place> {
         if document.role.only_restricts() {
             let workspace = table.workspace.iter().filter(|access| *access.get_ref() != WorkspaceAccess::Write);
-            let network = table.network.iter().filter(|network| !network.get_ref());
             let lists = table.read.iter().chain(&table.write).chain(&table.expose).map(|list| document.place(list));
-            let places = workspace.map(|key| document.place(key)).chain(network.map(|key| document.place(key)));
+            let places = workspace.map(|key| document.place(key)).chain(network::limited_at(document, table));
             return places.chain(lists).next();
         }
         let workspace = (self.workspace.value != WorkspaceAccess::Write).then_some(&self.workspace.fixed_by);
-        (workspace.into_iter().chain((!self.network.value).then_some(&self.network.fixed_by)))
+        (workspace.into_iter().chain((!self.network.open.value).then_some(&self.network.open.fixed_by)))
             .chain([&self.read.fixed_by, &self.write.fixed_by, &self.expose.fixed_by])
             .flatten()
             .next()

@@ -1,6 +1,7 @@
 //! Turns the text of configuration and policy files, and the flags, into the settings of a run. No I/O.
 //! Start reading at `resolve.rs`.
 
+mod address_scope;
 mod api;
 mod body;
 mod content_rules;
@@ -8,6 +9,7 @@ mod document;
 mod error;
 mod flags;
 mod hooks;
+mod host_rule;
 mod http;
 mod key_variables;
 mod limits;
@@ -15,6 +17,7 @@ mod listing;
 mod mcp;
 mod mcp_name;
 mod narrowable;
+mod network;
 mod operator;
 mod organisation;
 mod path_pattern;
@@ -37,11 +40,13 @@ mod units;
 mod unmatched;
 mod values;
 
+pub use address_scope::AddressScope;
 pub use api::{Api, CapField, Effort};
 pub use content_rules::Classification;
 pub use document::{Document, MAX_BYTES, Role, built_in, built_in_names};
 pub use error::ConfigError;
 pub use flags::Flags;
+pub use host_rule::{Destination, HostName, HostRule, NetworkGrants, written};
 pub use http::parse_proxy;
 pub use key_variables::{INPUT_API_KEY_ENV, SIGNING_KEY_VARIABLE, secret_variables};
 pub use listing::ListedSetting;

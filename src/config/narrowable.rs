@@ -97,7 +97,7 @@ impl<T: Narrow> Narrowable<T> {
         Self { key, value, fixed_by: None, set_at: None, held_at: None }
     }
 
-    fn set(&mut self, wanted: T, place: Place, role: Role, notices: &mut Vec<String>) {
+    pub fn set(&mut self, wanted: T, place: Place, role: Role, notices: &mut Vec<String>) {
         if role.only_restricts() {
             return self.restrict(wanted, place, role, notices);
         }
@@ -120,10 +120,19 @@ impl<T: Narrow> Narrowable<T> {
         }
     }
 
+    /// A limit that a policy implies by its other keys. Unlike a key of its own, it never grants.
+    pub fn limit_to(&mut self, most: T, place: Place, role: Role, notices: &mut Vec<String>) {
+        if role == Role::Policy {
+            self.fixed_by = Some(place.clone());
+        }
+        self.restrict(most, place, role, notices);
+    }
+
     fn restrict(&mut self, wanted: T, place: Place, role: Role, notices: &mut Vec<String>) {
         let narrowed = self.value.narrow(&wanted);
-        // An organisation's budget is usually above the operator's. It is only a ceiling, so it gets no notice.
-        let is_ceiling = role == Role::Organisation && self.key.starts_with("budget.");
+        // An organisation's budget and hosts are usually above the operator's. They are only ceilings, so get no notice.
+        let is_list = matches!(self.key, "sandbox.hosts" | "sandbox.services");
+        let is_ceiling = role == Role::Organisation && (self.key.starts_with("budget.") || is_list);
         if wanted.narrow(&self.value) != wanted && !is_ceiling {
             let limit = self.set_at.as_ref().map_or("by default".to_owned(), |earlier| format!("at {earlier}"));
             notices.push(format!("{place} cannot widen `{}`, which is limited {limit}", self.key));

@@ -29,8 +29,9 @@ pub fn resolve(documents: &[Document], flags: &Flags) -> Result<Settings, Config
     }
     merged.limits.apply_flags(flags, &mut merged.notices)?;
     let granted = merged.limits.sandbox();
+    let is_offline = !granted.network && granted.reachable.is_empty();
     let commands_are_harmless =
-        granted.enabled && granted.workspace != WorkspaceAccess::Write && granted.write.is_empty() && !granted.network;
+        granted.enabled && granted.workspace != WorkspaceAccess::Write && granted.write.is_empty() && is_offline;
     for document in restricting {
         let mut rules = RuleSet::new(document.role.layer());
         merged.apply(document, &mut rules)?;
@@ -49,6 +50,8 @@ pub fn resolve(documents: &[Document], flags: &Flags) -> Result<Settings, Config
     limits.require_figures(&recipients.collect::<Vec<_>>())?;
     limits.refuse_keys_in_env(&operator.providers)?;
     mcp::refuse_keys(&mcp, &operator.providers)?;
+
+    notices.extend(limits.unused_lists());
 
     let masked_personal = content.personal();
     let mut listing: Vec<ListedSetting> = organisations.iter().map(PolicyIdentity::entry).collect();

@@ -241,6 +241,8 @@ pub struct SandboxTable {
     pub enabled: Optional<bool>,
     pub workspace: Optional<WorkspaceAccess>,
     pub network: Optional<bool>,
+    pub hosts: Optional<Vec<Spanned<String>>>,
+    pub services: Optional<Vec<Spanned<String>>>,
     pub read: Optional<Vec<Spanned<String>>>,
     pub write: Optional<Vec<Spanned<String>>>,
     pub env: Optional<Vec<Spanned<String>>>,

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::content_rules::Classification;
 use super::hooks::HookSettings;
+use super::host_rule::NetworkGrants;
 use super::key_variables::{SIGNING_KEY_VARIABLE, secret_variables};
 use super::listing::ListedSetting;
 use super::mcp::McpServer;
@@ -94,6 +95,8 @@ pub struct SandboxSettings {
     pub enabled: bool,
     pub workspace: WorkspaceAccess,
     pub network: bool,
+    /// Empty unless the sandbox is on and the network is closed.
+    pub reachable: NetworkGrants,
     /// Absolute paths that commands may also read.
     pub read: Vec<PathBuf>,
     /// Absolute paths that commands may also write.

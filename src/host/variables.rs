@@ -7,7 +7,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use secrecy::{ExposeSecret, SecretSlice, SecretString};
 
 /// `Debug` shows only the names.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Variables(BTreeMap<OsString, SecretSlice<u8>>);
 
 impl Variables {

@@ -1,5 +1,6 @@
 //! The only route to HTTP: an endpoint with its proxy and certificates, and what to say when it cannot be reached.
 
+pub mod gateway;
 pub mod timestamp;
 
 use std::cell::OnceCell;

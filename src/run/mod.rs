@@ -101,16 +101,20 @@ async fn work(
     let unless_signalled = |ending| interrupt.signal().map_or(ending, Ending::Signal);
     let ready = match ready {
         Ok(ready) => ready,
-        Err(ending) => return (unless_signalled(ending), None),
+        Err(ending) => {
+            recorder.finish_connections();
+            return (unless_signalled(ending), None);
+        }
     };
     let (changes, sandbox) = (ready.changes.clone(), ready.workbench.sandbox.clone());
-    let (ending, answer) = match ready.run(recorder, interrupt).await {
+    let (ending, answer) = match recorder.with_connections(ready.run(recorder, interrupt)).await {
         Ok(answer) => (Ending::Answered, Some(answer)),
         Err(Stopped { ending, answer }) => (ending, answer),
     };
     // Putting the checkout right may need the room that was kept, which no command may then take.
     let _ = sandbox.end_processes().await;
     recorder.journal_mut().commands_ended();
+    recorder.finish_connections();
     let closed = sandbox.close().await;
     recorder.notices(&sandbox.take_notices());
     let ending = closed.map_or_else(|error| sandbox::failure(error).into(), |()| ending);

@@ -227,6 +227,7 @@ impl Setup<'_> {
             workspace.root(),
             self.hidden.clone(),
             classifier.path_test(),
+            self.recorder.connections().clone(),
         );
         let journal = self.recorder.journal();
         Confinement {

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::access_plan::{AccessPlan, Link, Mechanism, Visibility};
 use super::caches::{self, Cache};
+use super::doors::Doors;
 use super::environment::Environment;
 use super::folder::PrivateFolder;
 use super::logins::{self, FilteredFile};
@@ -47,6 +48,7 @@ pub struct SandboxContext {
     /// Where the runner looks for git: `PATH`, without the checkout.
     pub search_path: OsString,
     pub folder: PrivateFolder,
+    pub doors: Doors,
 }
 
 /// The top of the checkout. A repository that holds the whole home, such as one for dotfiles, does not count.

@@ -17,9 +17,11 @@ const NO_NETWORK: &str = "could not resolve|couldn't resolve|name resolution|net
 const NO_LISTENER: &str = "connection refused|econnrefused|couldn't connect";
 const REFUSED: &str = "permission denied|operation not permitted|eacces|eperm|read-only file system|erofs";
 const ABSENT: &str = "no such file|enoent|not found";
-const NETWORK_CLOSED: &str = "the network is closed; the operator can open it with `[sandbox] network = true`";
-const OWN_SERVERS_ONLY: &str = "commands reach only servers that they started; for a TCP port of the job's, the \
-    operator can set `[sandbox] network = true`";
+const NETWORK_CLOSED: &str = "the network is closed; the operator can list a host or a registry in `[sandbox] hosts`";
+const NOT_BY_PROXY: &str = "names resolve only through the proxy in $HTTPS_PROXY; for a program that knows no proxy, \
+    the operator can list NAME:PORT in `[sandbox] services`";
+const OWN_SERVERS_ONLY: &str = "commands reach only servers that they started, and those of the job's that the \
+    operator lists in `[sandbox] services`";
 const READ_ONLY: &str = "the workspace is read-only; in place of a read-only policy, the operator can set \
     `[sandbox] workspace = \"scratch\"` or use `--policy edit`";
 const OPEN_FOLDER: &str = "the operator can add its folder to `[sandbox] write`";
@@ -59,8 +61,8 @@ pub fn of_host(context: &SandboxContext) -> Vec<String> {
         ],
         Mechanism::Seatbelt => &["on macOS, /tmp and loopback are closed, and no process outlives its command"],
     };
-    let lines =
-        read_only.into_iter().chain((!rules.network).then_some(NETWORK_CLOSED)).chain(of_mechanism.iter().copied());
+    let is_closed = !rules.network && context.doors.proxy.is_none();
+    let lines = read_only.into_iter().chain(is_closed.then_some(NETWORK_CLOSED)).chain(of_mechanism.iter().copied());
     lines.map(str::to_owned).collect()
 }
 
@@ -78,7 +80,8 @@ fn says(lower: &str, signs: &str) -> bool {
 }
 
 fn about_network(lower: &str, context: &SandboxContext) -> Option<String> {
-    let hints = [(NO_NETWORK, NETWORK_CLOSED), (NO_LISTENER, OWN_SERVERS_ONLY)];
+    let unresolved = if context.doors.proxy.is_some() { NOT_BY_PROXY } else { NETWORK_CLOSED };
+    let hints = [(NO_NETWORK, unresolved), (NO_LISTENER, OWN_SERVERS_ONLY)];
     let (_, hint) = hints.into_iter().find(|(signs, _)| !context.confinement.network && says(lower, signs))?;
     Some(hint.into())
 }

@@ -7,8 +7,9 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
-use super::access_plan::{AccessPlan, Link, Mechanism};
+use super::access_plan::{AccessPlan, Link, Mechanism, Visibility};
 use super::checkout::StoredPath;
+use super::doors::{Doors, HOSTS_FILE};
 use super::grants::{Grants, SandboxContext};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -20,6 +21,7 @@ pub struct LaunchSpec {
     /// What no command may rename or remove, in a folder that it can otherwise write.
     pub pinned: Vec<StoredPath>,
     pub network: bool,
+    pub doors: Doors,
     /// Whether root's commands may pass over files' modes and owners, as they would outside.
     pub root_overrides_modes: bool,
     #[serde(with = "crate::stored_path")]
@@ -38,12 +40,17 @@ impl LaunchSpec {
         if grants.is_none() {
             environment.set("TMPDIR", context.folder.path().join("tmp"));
         }
+        let mut plan = grants.map(|grants| grants.plan.clone()).unwrap_or_default();
+        if let Some(StoredPath(source)) = context.doors.hosts_file.clone().filter(|_| context.has_mounts()) {
+            plan.set(crate::tree::resolve(HOSTS_FILE.as_ref()), Visibility::Replaced { source, writable: false });
+        }
         LaunchSpec {
             mechanism: grants.map(|_| context.mechanism),
-            plan: grants.map(|grants| grants.plan.clone()).unwrap_or_default(),
+            plan,
             links: grants.iter().flat_map(|grants| &grants.links).cloned().collect(),
             pinned: Vec::new(),
             network: context.confinement.network,
+            doors: context.doors.clone(),
             root_overrides_modes: true,
             workspace: context.workspace().to_owned(),
             private: context.folder.path().to_owned(),

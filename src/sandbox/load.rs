@@ -8,6 +8,7 @@ use super::{CheckoutLock, Confinement, PathTest};
 use crate::config::Settings;
 use crate::evidence::event::Verdict;
 use crate::host::Host;
+use crate::net::gateway::{ConnectionLog, Gateway};
 use crate::outcome::{ErrorCode, Failure};
 use crate::policy::{Policy, Subject};
 use crate::tool::Tool;
@@ -22,6 +23,7 @@ pub fn confinement(
     workspace: &Path,
     hidden: Vec<PathBuf>,
     classified: PathTest,
+    connections: ConnectionLog,
 ) -> Confinement {
     let (rules, policy) = (&settings.sandbox, Policy::new(settings));
     Confinement {
@@ -31,6 +33,7 @@ pub fn confinement(
         workspace: workspace.to_owned(),
         access: rules.workspace,
         network: rules.network,
+        gateway: Gateway::new(rules.reachable.clone(), None, connections, host.environment.clone()),
         extra_read: rules.read.clone(),
         extra_write: rules.write.clone(),
         exposed: rules.expose.iter().map(|name| workspace.join(name)).collect(),

@@ -6,6 +6,7 @@
 mod access_plan;
 mod caches;
 mod checkout;
+mod doors;
 mod environment;
 mod error;
 mod folder;
@@ -19,6 +20,7 @@ mod load;
 mod logins;
 #[cfg(any(target_os = "macos", test))]
 mod macos;
+mod proxy_settings;
 mod reach;
 mod repair;
 mod repositories;
@@ -42,8 +44,9 @@ use std::time::Duration;
 use tokio::sync::RwLock;
 use tokio::task::spawn_blocking;
 
-use crate::config::WorkspaceAccess;
+use crate::config::{WorkspaceAccess, written};
 use crate::evidence::event::SandboxFacts;
+use crate::net::gateway::Gateway;
 use crate::tree::PathTest;
 use crate::workspace::Workspace;
 pub use checkout::CheckoutLock;
@@ -71,6 +74,8 @@ pub struct Confinement {
     pub workspace: PathBuf,
     pub access: WorkspaceAccess,
     pub network: bool,
+    /// Leads to what the operator has listed, while the network is closed.
+    pub gateway: Gateway,
     pub extra_read: Vec<PathBuf>,
     pub extra_write: Vec<PathBuf>,
     /// The secrets files that commands may read.
@@ -161,6 +166,8 @@ impl Sandbox {
                 .filter_map(|path| Some(path.strip_prefix(&rules.workspace).ok()?.display().to_string()))
                 .collect(),
             network: rules.network || !rules.enabled,
+            hosts: written(&rules.gateway.grants().hosts),
+            services: written(&rules.gateway.grants().services),
             enforced_by: if is_enforced { platform::names(state.context.mechanism, rules.network) } else { Vec::new() },
         };
         let (state, quiet, messages) = (Mutex::new(state), RwLock::new(()), Mutex::default());
@@ -209,20 +216,25 @@ impl Sandbox {
         drop(running);
 
         let (exit, report) = (ended.as_ref().ok().map(|ended| ended.0), ended.as_ref().ok().map(|ended| ended.1));
+        // The gateway then hears of every refusal that came before the command ended.
+        tokio::task::yield_now().await;
         let failed = exit != Some(Exit::Code(0));
         // A pipe or a list gives only its last part's exit code.
         let may_have_failed = failed || command.contains(['|', ';', '\n']);
         let after = self.with_state(move |state| {
-            let view = state.open_view().filter(|_| may_have_failed);
-            let hint = view.and_then(|view| hints::for_failure(&String::from_utf8_lossy(&end), &state.context, view));
-            Ok((state.after_command(launch, report)?, hint))
+            // What the gateway saw is certain, where the output only suggests a cause.
+            let mut hints = state.context.confinement.gateway.take_refusals();
+            let view = state.open_view().filter(|_| may_have_failed && hints.is_empty());
+            hints
+                .extend(view.and_then(|view| hints::for_failure(&String::from_utf8_lossy(&end), &state.context, view)));
+            Ok((state.after_command(launch, report)?, hints))
         });
-        let (is_disturbed, hint) = after.await?;
+        let (is_disturbed, hints) = after.await?;
         if is_disturbed {
             let _alone = self.0.quiet.write().await;
             self.with_state(SandboxState::repair).await?;
         }
-        if let Some(hint) = hint {
+        for hint in hints {
             let mut messages = self.messages();
             if messages.hints.insert(hint.clone()) || failed {
                 messages.notes.push(hint);

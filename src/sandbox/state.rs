@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use super::access_plan::{Mechanism, Visibility};
 use super::checkout::{CheckoutLock, HoldingFolder, StoredPath, UndoTime};
+use super::doors::Doors;
 use super::environment::Environment;
 use super::folder::PrivateFolder;
 use super::grants::{Grants, SandboxContext, project_top};
@@ -17,7 +18,7 @@ use super::repositories::Repositories;
 use super::running::{ExitReport, Started};
 use super::scan::CheckoutScan;
 use super::view::View;
-use super::{Confinement, SandboxError, hints, reach};
+use super::{Confinement, SandboxError, hints, proxy_settings, reach};
 use crate::config::WorkspaceAccess;
 use crate::tree;
 use crate::workspace::CommandReach;
@@ -60,17 +61,20 @@ pub enum Launch {
 impl SandboxState {
     /// Proves that bash runs under the best mechanism that the host has, unless no command will be run.
     pub fn start(confinement: Confinement, lock: CheckoutLock) -> Result<SandboxState, SandboxError> {
-        let environment = Environment::allowed(&confinement);
+        let mut environment = Environment::allowed(&confinement);
         let home = environment.paths("HOME").next().map(|home| tree::resolve(&home));
         let top = project_top(&confinement.workspace, crate::git::top_of(&confinement.workspace), home.as_deref());
         let folder = private_folder(&confinement, &top)?;
         folder.part("tmp")?;
         let shell = environment.find_program("bash").or((!confinement.runs_commands).then(PathBuf::new));
         let search_path = tree::path_outside(&top, environment.get("PATH").unwrap_or_default());
-        let supervisor = Supervisor::new(folder.path(), lock.descriptor()?, search_path.clone());
+        let mut supervisor = Supervisor::new(folder.path(), lock.descriptor()?, search_path.clone());
+        let doors = Doors::open(&confinement.gateway, &mut supervisor, folder.path())?;
+        proxy_settings::apply(&doors, &mut environment);
         let workspace = if confinement.access == WorkspaceAccess::Read { Visibility::Read } else { Visibility::Write };
         let (shell, mechanism) = (shell.ok_or(SandboxError::NoShell)?, platform::BEST);
-        let context = SandboxContext { confinement, mechanism, environment, shell, top, home, search_path, folder };
+        let context =
+            SandboxContext { confinement, mechanism, environment, shell, top, home, search_path, folder, doors };
         let (view, stamps, index_age, notes, notices) = Default::default();
         let mut state = SandboxState {
             supervisor,

@@ -1,6 +1,7 @@
 //! What every feature shares during a run: its record, its deadline, and its guard on classified content.
 
 mod ci_identity;
+mod connections;
 mod end;
 mod interrupt;
 mod recorder;

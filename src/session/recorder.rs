@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::screen::NO_LOCAL_MODEL;
 use crate::evidence::event::{Content, Event, Payload, Redactions, SessionEnded, ToolStatus, Totals, Verdict};
 use crate::evidence::journal::{Journal, JournalPosition};
+use crate::net::gateway::ConnectionLog;
 use crate::outcome::{Ending, Failure, Refusals, lenient};
 use crate::redact::Redactor;
 use crate::text::inert;
@@ -29,6 +30,7 @@ pub struct Recorder<'a> {
     totals: RefCell<Totals>,
     refusals: RefCell<Refusals>,
     sensitive: Arc<AtomicBool>,
+    connections: ConnectionLog,
     /// As the run's `SessionStarted` says.
     is_strict: Cell<bool>,
     /// False while what earlier runs wrote has not passed today's redaction and classification.
@@ -39,13 +41,15 @@ pub struct Recorder<'a> {
 
 impl<'a> Recorder<'a> {
     pub fn new(journal: Journal, redactor: Redactor, observer: &'a dyn Observer) -> Self {
+        let sensitive = Arc::<AtomicBool>::default();
         Self {
             journal: RefCell::new(journal),
             redactor,
             observer,
             totals: RefCell::default(),
             refusals: RefCell::default(),
-            sensitive: Arc::default(),
+            connections: ConnectionLog::new(sensitive.clone()),
+            sensitive,
             is_strict: Cell::new(true),
             transcript_may_leave: Cell::new(true),
             needs_baseline: Cell::new(false),
@@ -188,6 +192,10 @@ impl<'a> Recorder<'a> {
     /// [`Self::is_sensitive`], for other threads.
     pub fn sensitivity(&self) -> Arc<AtomicBool> {
         self.sensitive.clone()
+    }
+
+    pub fn connections(&self) -> &ConnectionLog {
+        &self.connections
     }
 
     pub fn totals(&self) -> Totals {

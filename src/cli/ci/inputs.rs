@@ -16,6 +16,8 @@ const PREFIX: &str = "COUNTERFOIL_INPUT_";
 /// The inputs that become the flag of the same name.
 const FLAGS: &str = "PROMPT PROMPT_FILE PROVIDER MODEL BASE_URL API CONFIG BUDGET MAX_ITERATIONS TIMEOUT CHECK OUTPUT_SCHEMA \
     REPLAY RESUME TIMESTAMP_URL EFFORT MAX_OUTPUT_TOKENS CONTEXT_WINDOW WORKING_WINDOW";
+/// The inputs whose items each become such a flag.
+const LISTS: [&str; 4] = ["POLICY", "KEY", "HOSTS", "SERVICES"];
 const EVENT_BYTES: u64 = 64 << 20;
 
 #[derive(Parser)]
@@ -64,8 +66,7 @@ pub fn job(service: Service, export: &Path, host: &Host) -> anyhow::Result<Job> 
     let flag = |name: &str, value: &str| format!("--{}={value}", name.to_lowercase().replace('_', "-"));
     let mut words = vec!["counterfoil".to_owned()];
     words.extend(FLAGS.split(' ').filter_map(|name| Some(flag(name, input(host, name)?))));
-    words.extend(list(host, "POLICY").map(|policy| flag("POLICY", policy)));
-    words.extend(list(host, "KEY").map(|key| flag("KEY", key)));
+    words.extend(LISTS.iter().flat_map(|name| list(host, name).map(|item| flag(name, item))));
     match input(host, "DETAILS").map(str::to_lowercase).as_deref() {
         Some("true") => words.push("--details".to_owned()),
         Some("false") | None => {}

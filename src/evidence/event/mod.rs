@@ -2,6 +2,7 @@
 
 mod attempts;
 mod changes;
+mod connections;
 mod jurisdiction;
 mod memory;
 mod payload;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use attempts::*;
 pub use changes::*;
+pub use connections::*;
 pub use jurisdiction::Jurisdiction;
 pub use memory::*;
 pub use payload::*;

@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Ceiling, ChangesNoted, FileWithSecret, FilesChanged, Forgotten, MemoryRef, Purpose, SessionEnded, SessionStarted,
-    Source, Usage,
+    Ceiling, ChangesNoted, Connection, FileWithSecret, FilesChanged, Forgotten, MemoryRef, Purpose, SessionEnded,
+    SessionStarted, Source, Traffic, Usage,
 };
 use crate::message::Stop;
 use crate::outcome::{ErrorCode, Reason};
@@ -107,6 +107,15 @@ pub enum Payload {
     /// An optional MCP server did not start, or has stopped, and the run goes on. Content: `text`, the cause.
     ServerLost {
         server: String,
+    },
+    /// A confined program asked for a connection. One that is allowed is about to be made.
+    ConnectionDecided(Connection),
+    /// Written when a connection ends, and at the end of the run.
+    TrafficCounted {
+        #[serde(flatten)]
+        connection: Connection,
+        #[serde(flatten)]
+        traffic: Traffic,
     },
     /// Classified content has entered the session. From here on only the local model is called, and no content is shown.
     SessionClassified {

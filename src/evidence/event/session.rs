@@ -147,6 +147,12 @@ pub struct SandboxFacts {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub exposed: Vec<String>,
     pub network: bool,
+    /// What commands could reach through the proxy, with presets spelt out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
+    /// What commands could reach by plain TCP.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<String>,
     /// The mechanisms in force, such as `landlock-abi-6` and `seccomp`.
     pub enforced_by: Vec<String>,
 }

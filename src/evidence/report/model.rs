@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::evidence::event::{
-    Approval, ChangesNoted, CheckKind, FileWithSecret, FilesChanged, MemoryRef, Purpose, Redactions, SessionStarted,
-    ToolStatus, Totals, Verdict,
+    Approval, ChangesNoted, CheckKind, Connection, FileWithSecret, FilesChanged, MemoryRef, Purpose, Redactions,
+    SessionStarted, ToolStatus, Totals, Verdict,
 };
 use crate::evidence::journal::Chain;
 use crate::outcome::{ErrorCode, Reason};
@@ -48,6 +48,8 @@ pub struct Report {
     pub hooks: BTreeMap<String, BTreeMap<String, u64>>,
     pub checks: Vec<CheckRow>,
     pub actions: Vec<CallRow>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub connections: Vec<ConnectionRow>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<FilesChanged>,
     /// How many files the run changed that its patch does not hold.
@@ -101,6 +103,7 @@ pub struct Exceptions {
     pub tokens_over_budget: u64,
     pub sandbox_off: bool,
     pub network_open: bool,
+    pub connections_refused: u64,
     pub estimated_usage: bool,
     pub open_reservation: bool,
     pub replayed: bool,
@@ -226,4 +229,15 @@ pub struct CallRow {
     pub status: Option<ToolStatus>,
     pub exit_code: Option<i32>,
     pub duration_ms: Option<u64>,
+}
+
+/// All connections with one destination and verdict.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct ConnectionRow {
+    #[serde(flatten)]
+    pub connection: Connection,
+    pub count: u64,
+    /// Bytes.
+    pub sent: u64,
+    pub received: u64,
 }

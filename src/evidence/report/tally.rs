@@ -6,13 +6,13 @@ use std::io::BufRead;
 use chrono::{DateTime, Utc};
 
 use super::model::{
-    Basis, CallRow, CheckRow, Co2e, Exceptions, MemoryFigures, MemoryOperation, ModelTokens, Report, RunOutcome,
-    SubagentRow, TokenFigures,
+    Basis, CallRow, CheckRow, Co2e, ConnectionRow, Exceptions, MemoryFigures, MemoryOperation, ModelTokens, Report,
+    RunOutcome, SubagentRow, TokenFigures,
 };
 use crate::evidence::event::{
-    Approval, AttemptEnd, AttemptsInFlight, ChangesNoted, CheckKind, Concern, Delivery, Event, FORMAT_VERSION,
-    FileWithSecret, FilesChanged, Forgotten, KeyKind, Payload, Purpose, Redactions, Requested, SessionStarted, Shaping,
-    ToolStatus, Totals, Usage, Verdict, label,
+    Approval, AttemptEnd, AttemptsInFlight, ChangesNoted, CheckKind, Concern, Connection, Delivery, Event,
+    FORMAT_VERSION, FileWithSecret, FilesChanged, Forgotten, KeyKind, Payload, Purpose, Redactions, Requested,
+    SessionStarted, Shaping, ToolStatus, Totals, Traffic, Usage, Verdict, label,
 };
 use crate::evidence::journal::{Chain, ChainError, JournalReader};
 use crate::outcome::Reason;
@@ -57,6 +57,7 @@ pub struct Tally {
     sensitive: bool,
     redactions: Redactions,
     actions: Vec<CallRow>,
+    connections: BTreeMap<Connection, ConnectionRow>,
     changes: Option<FilesChanged>,
     files_left_out: Option<usize>,
     secrets_kept_out: Vec<FileWithSecret>,
@@ -117,6 +118,10 @@ impl Tally {
                 }
             }
             Payload::ServerLost { server } => drop(self.servers_lost.insert(server)),
+            Payload::ConnectionDecided(connection) => {
+                self.add_traffic(connection, Traffic { more_connections: 1, ..Traffic::default() })
+            }
+            Payload::TrafficCounted { connection, traffic } => self.add_traffic(connection, traffic),
             Payload::SessionClassified { .. } => self.sensitive = true,
             Payload::ToolCall { call_id, tool } => self.actions.push(CallRow {
                 seq,
@@ -168,6 +173,14 @@ impl Tally {
             | Payload::HookStarted { .. }
             | Payload::Rewound { .. }
             | Payload::ContentErased { .. } => {}
+        }
+    }
+
+    fn add_traffic(&mut self, connection: Connection, Traffic { sent, received, more_connections }: Traffic) {
+        let row = self.connections.entry(connection.clone());
+        let row = row.or_insert(ConnectionRow { connection, count: 0, sent: 0, received: 0 });
+        for (sum, more) in [(&mut row.count, more_connections), (&mut row.sent, sent), (&mut row.received, received)] {
+            *sum = sum.saturating_add(more);
         }
     }
 
@@ -240,6 +253,7 @@ impl Tally {
             actions.iter().filter(|action| action.decision == Some(verdict) || action.status == Some(status)).count()
         };
         let noted = |concern| self.changes_noted.as_ref().map_or(0, |noted| noted.count(concern));
+        let refused_connections = self.connections.values().filter(|row| row.connection.refused.is_some());
         let exceptions = Exceptions {
             denied: refused(Verdict::Deny, ToolStatus::Denied),
             awaiting_approval: refused(Verdict::Ask, ToolStatus::ApprovalRequired).saturating_sub(self.approvals.len()),
@@ -247,6 +261,7 @@ impl Tally {
             tokens_over_budget: tokens.budget.map_or(0, |budget| tokens.totals.total.saturating_sub(budget)),
             sandbox_off: sandboxes().any(|sandbox| !sandbox.enabled),
             network_open: sandboxes().any(|sandbox| sandbox.network),
+            connections_refused: refused_connections.fold(0, |sum, row| sum.saturating_add(row.count)),
             estimated_usage,
             sensitive,
             withheld: actions.iter().filter(|action| action.status == Some(ToolStatus::Withheld)).count(),
@@ -279,6 +294,7 @@ impl Tally {
             co2e,
             redactions,
             actions,
+            connections: self.connections.into_values().collect(),
             subagents: self.subagents,
             hooks: self.hooks,
             checks: self.checks,

@@ -6,7 +6,7 @@ use tabled::settings::{Alignment, Style};
 
 use super::exceptions;
 use super::model::{MemoryCounts, Report};
-use super::wording::{basis, check, cost, estimate, grouped, time, verdict, words};
+use super::wording::{basis, check, connection_verdict, cost, destination, estimate, grouped, time, verdict, words};
 use crate::evidence::event::{SessionStarted, Source, Totals};
 use crate::text::inert_line;
 
@@ -24,7 +24,8 @@ pub fn render(report: &Report) -> String {
     head.extend(exceptions::in_report(report).iter().map(|it| format!("! {} {}", it.headline, it.detail)));
     let head: String = head.iter().map(|line| inert_line(line, LINE_CHARS) + "\n").collect();
     let line = |(name, value): Fact| format!("\n{name:<12}{}", inert_line(&value, LINE_CHARS));
-    let facts: String = figures(report).into_iter().chain(conditions(report)).map(line).collect();
+    let facts: String =
+        figures(report).into_iter().chain(network(report)).chain(conditions(report)).map(line).collect();
     format!("{head}\n{}\n{facts}", tokens(report))
 }
 
@@ -51,6 +52,14 @@ fn figures(Report { tokens, memory, co2e, actions, changes, .. }: &Report) -> [F
         ("CO₂e", estimate(&co2e.gco2e, "g, an estimate")),
         ("Actions", format!("tool calls {} · files changed {changed}", actions.len())),
     ]
+}
+
+fn network(report: &Report) -> impl Iterator<Item = Fact> {
+    report.connections.iter().map(|row| {
+        let (name, verdict) = (destination(&row.connection), connection_verdict(&row.connection));
+        let [count, sent, received] = [&row.count, &row.sent, &row.received].map(grouped);
+        ("Network", format!("{name} · {verdict} · connections {count} · bytes sent {sent}, received {received}"))
+    })
 }
 
 fn conditions(report: &Report) -> Vec<Fact> {

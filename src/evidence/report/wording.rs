@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 
 use super::model::{Basis, Report};
-use crate::evidence::event::{Concern, label};
+use crate::evidence::event::{Concern, Connection, label};
 use crate::outcome::Reason;
 
 /// The headline, and whether the news is `good`, `bad` or cause to `warn`.
@@ -96,4 +96,14 @@ pub fn words(value: &impl serde::Serialize) -> String {
 
 pub fn time(time: &Option<DateTime<Utc>>) -> String {
     time.map_or("not recorded".to_owned(), |time| time.format("%Y-%m-%d %H:%M:%S UTC").to_string())
+}
+
+pub fn destination(connection: &Connection) -> String {
+    let host = connection.host.as_deref().unwrap_or("name withheld");
+    let server = connection.server.as_ref().map(|server| format!(", by the MCP server {server}"));
+    format!("{host}:{}{}", connection.port, server.unwrap_or_default())
+}
+
+pub fn connection_verdict(connection: &Connection) -> String {
+    connection.refused.map_or("allowed".to_owned(), |why| format!("refused: {}", words(&why)))
 }

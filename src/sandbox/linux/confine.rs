@@ -19,9 +19,9 @@ use crate::sandbox::launch_spec::LaunchSpec;
 const OVER_MODES: CapabilitySet = CapabilitySet::DAC_OVERRIDE.union(CapabilitySet::FOWNER).union(CapabilitySet::CHOWN);
 
 /// Called by the supervisor. Returns the leader of a new process group, which holds the broker and the launcher.
-pub fn start(spec: &LaunchSpec, runner: &MessageSocket) -> io::Result<Pid> {
+pub fn start(spec: &LaunchSpec, runner: &MessageSocket, doors: MessageSocket) -> io::Result<Pid> {
     let (ours, theirs) = MessageSocket::pair()?;
-    let work = || enter(spec, runner, &theirs).unwrap_or_else(|error| tell(runner, &error));
+    let work = || enter(spec, runner, &theirs, doors).unwrap_or_else(|error| tell(runner, &error));
     // SAFETY: the supervisor has one thread.
     let child = unsafe { family::fork(work) }?;
     drop(theirs);
@@ -38,19 +38,25 @@ pub fn tell(runner: &MessageSocket, error: &io::Error) {
     let _ = runner.send(&[error.to_string().as_bytes()], &[]);
 }
 
-fn enter(spec: &LaunchSpec, runner: &MessageSocket, supervisor: &MessageSocket) -> io::Result<()> {
+fn enter(
+    spec: &LaunchSpec,
+    runner: &MessageSocket,
+    supervisor: &MessageSocket,
+    doors: MessageSocket,
+) -> io::Result<()> {
     process::setpgid(None, None)?;
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
     // The supervisor's standard streams are its line to the runner and its lock.
     let nothing = File::open("/dev/null")?;
     rustix::stdio::dup2_stdin(&nothing).and(rustix::stdio::dup2_stdout(&nothing))?;
+    let kept = [0, 1, 2, runner.as_raw_fd(), supervisor.as_raw_fd(), doors.as_raw_fd(), nothing.as_raw_fd()];
     // SAFETY: this process never returns to the code that owns the others.
-    unsafe {
-        descriptors::close_all_but([0, 1, 2, runner.0.as_raw_fd(), supervisor.0.as_raw_fd(), nothing.as_raw_fd()])
-    }?;
+    unsafe { descriptors::close_all_but(kept) }?;
     if spec.mechanism != Some(Mechanism::Mounts) {
         supervisor.send(&[b"no ids"], &[])?;
-        return spec.mechanism.map_or_else(|| launcher::serve(spec, runner), |_| broker_for_launcher(spec, runner));
+        return spec
+            .mechanism
+            .map_or_else(|| launcher::serve(spec, runner), |_| broker_for_launcher(spec, runner, doors));
     }
     let network = if spec.network { 0 } else { libc::CLONE_NEWNET };
     let own = libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | network;
@@ -64,7 +70,7 @@ fn enter(spec: &LaunchSpec, runner: &MessageSocket, supervisor: &MessageSocket) 
         let built = process::set_parent_process_death_signal(Some(Signal::KILL))
             .map_err(io::Error::from)
             .and_then(|()| mounts::build(spec));
-        built.and_then(|()| broker_for_launcher(spec, runner)).unwrap_or_else(|error| tell(runner, &error));
+        built.and_then(|()| broker_for_launcher(spec, runner, doors)).unwrap_or_else(|error| tell(runner, &error));
     };
     // SAFETY: this process has one thread. Only a child can be the first in the new namespace of processes.
     let first = unsafe { family::fork(inside) }?;
@@ -92,7 +98,7 @@ fn map_ids(child: Pid) -> io::Result<()> {
 }
 
 /// Returns when the launcher is gone.
-fn broker_for_launcher(spec: &LaunchSpec, runner: &MessageSocket) -> io::Result<()> {
+fn broker_for_launcher(spec: &LaunchSpec, runner: &MessageSocket, doors: MessageSocket) -> io::Result<()> {
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     let powers =
         if spec.root_overrides_modes && process::geteuid().is_root() { OVER_MODES } else { CapabilitySet::empty() };
@@ -112,7 +118,7 @@ fn broker_for_launcher(spec: &LaunchSpec, runner: &MessageSocket) -> io::Result<
     let Some(listener) = ours.receive(&mut [0; 8])?.1.pop() else { return Ok(()) };
     let most = process::getrlimit(Resource::Nofile).maximum;
     let _ = process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-    Broker::new(spec, needs, listener, launcher)?.serve()
+    Broker::new(spec, needs, listener, launcher, doors)?.serve()
 }
 
 /// With `no_new_privs`, not even root regains a capability at exec.

@@ -76,6 +76,8 @@ pub struct FilterNeeds {
     /// The broker cannot borrow a command's socket, so it keeps a copy of each from the start.
     pub keeps_sockets: bool,
     pub has_pins: bool,
+    /// Commands get a hosts file of their own.
+    pub has_named_services: bool,
 }
 
 impl FilterNeeds {
@@ -88,6 +90,7 @@ impl FilterNeeds {
             guards_loopback,
             keeps_sockets: !can_borrow,
             has_pins: !spec.pinned.is_empty(),
+            has_named_services: spec.doors.hosts_file.is_some(),
         }
     }
 }
@@ -170,6 +173,10 @@ fn without_namespaces(on: &mut impl FnMut(&[c_long], &[sock_filter]), abi: i32, 
         // The folders above the workspace are opened like this to be listed.
         let listed = bits(libc::O_DIRECTORY | libc::O_PATH | libc::O_WRONLY | libc::O_RDWR);
         tests.extend(when(flags, listed, &[bits(libc::O_DIRECTORY)], ASK_BROKER));
+        if needs.has_named_services {
+            // Nothing but its path tells the hosts file from any other that is opened for reading.
+            tests.extend(when(flags, listed, &[0], ASK_BROKER));
+        }
         on(&[call], &or_else(tests, ALLOW));
     }
     on(IPC_CALLS, &[verdict(REFUSE)]);

@@ -9,6 +9,7 @@
 mod broker;
 mod confine;
 mod descriptors;
+mod entrance;
 mod family;
 mod filter;
 mod launcher;
@@ -28,6 +29,7 @@ use rustix::process::{DumpableBehavior, getpid, set_child_subreaper, set_dumpabl
 
 use super::Confinement;
 use super::access_plan::Mechanism;
+pub use entrance::Entrance;
 pub use mounts::can_hold_layers;
 pub use reaper::spawn_below_reaper;
 pub use remote::Supervisor;

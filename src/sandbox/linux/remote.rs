@@ -10,9 +10,10 @@ use std::process::{Child, Command};
 
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
-use super::PATIENCE;
 use super::message_socket::MessageSocket;
 use super::supervisor::{ARGUMENT, READY, RUN, SPEC_FILE, START, STOP, STOP_AND_TELL};
+use super::{Entrance, PATIENCE};
+use crate::config::NetworkGrants;
 use crate::sandbox::launch_spec::LaunchSpec;
 use crate::sandbox::running::Started;
 
@@ -24,11 +25,20 @@ pub struct Supervisor {
     /// The supervisor is started when it is first needed.
     process: Option<(Child, MessageSocket)>,
     launcher: Option<MessageSocket>,
+    /// The end of the line to the `Entrance` that each broker gets.
+    doors: Option<MessageSocket>,
 }
 
 impl Supervisor {
     pub fn new(private: &Path, lock: File, search_path: OsString) -> Self {
-        Self { private: private.to_owned(), lock, search_path, process: None, launcher: None }
+        Self { private: private.to_owned(), lock, search_path, process: None, launcher: None, doors: None }
+    }
+
+    /// Call this before `start`.
+    pub fn open_entrance(&mut self, _: &NetworkGrants) -> io::Result<Entrance> {
+        let (entrance, theirs) = Entrance::open()?;
+        self.doors = Some(theirs);
+        Ok(entrance)
     }
 
     fn control(&mut self) -> io::Result<&MessageSocket> {
@@ -53,7 +63,8 @@ impl Supervisor {
         fs::write(self.private.join(SPEC_FILE), serde_json::to_vec(spec)?)?;
         let (ours, theirs) = MessageSocket::pair()?;
         set_socket_timeout(&ours, Timeout::Recv, Some(PATIENCE))?;
-        self.control()?.send(&[START], &[theirs.as_fd()])?;
+        let doors = self.doors.as_ref().ok_or(io::ErrorKind::NotConnected)?.0.try_clone()?;
+        self.control()?.send(&[START], &[doors.as_fd(), theirs.as_fd()])?;
         drop(theirs);
         match ours.receive(&mut [0; 4096])?.0 {
             READY => self.launcher = Some(ours),

@@ -64,12 +64,14 @@ fn supervise(private: &Path, search_path: &OsString) -> io::Result<()> {
         };
         end_all(broker.take(), &deaths);
         record.iter().for_each(UndoRecord::beat);
-        if let (START, Some(launcher)) = (message, attached.pop().map(MessageSocket)) {
+        let mut next = || attached.pop().map(MessageSocket);
+        if let (START, Some(launcher), Some(doors)) = (message, next(), next()) {
             record = UndoRecord::read(private).ok().flatten();
             let start = || {
                 confine::start(
                     &serde_json::from_slice::<LaunchSpec>(&std::fs::read(private.join(SPEC_FILE))?)?,
                     &launcher,
+                    doors,
                 )
             };
             broker = start().inspect_err(|error| confine::tell(&launcher, error)).ok();

@@ -33,8 +33,9 @@ impl Jail {
     pub fn new(spec: &LaunchSpec, shell: &Command) -> io::Result<Jail> {
         let random_name = || getrandom::u64().map(|id| format!("counterfoil.{id:016x}")).map_err(io::Error::other);
         let (mark, decoy) = (random_name()?, random_name()?);
+        let proxy_port = spec.doors.proxy.map(|proxy| proxy.port());
         let mut arguments = vec![SANDBOX_EXEC.into()];
-        arguments.extend(profile::arguments(&spec.plan, &spec.private.join("tmp"), spec.network, &mark));
+        arguments.extend(profile::arguments(&spec.plan, &spec.private.join("tmp"), spec.network, proxy_port, &mark));
         // The last word is the script's `$0`, since sandbox-exec cannot set `argv[0]`.
         let words = [shell.get_program()].into_iter().chain(shell.get_args()).chain([OsStr::new("bash")]);
         arguments.extend(words.map(OsStr::to_owned));

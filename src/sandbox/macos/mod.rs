@@ -3,6 +3,8 @@
 //! `profile` makes no system call, so its tests run on Linux too.
 
 #[cfg(target_os = "macos")]
+mod entrance;
+#[cfg(target_os = "macos")]
 mod harden;
 #[cfg(target_os = "macos")]
 mod jail;
@@ -16,6 +18,7 @@ mod tests;
 
 #[cfg(target_os = "macos")]
 pub use {
+    entrance::Entrance,
     harden::harden_runner,
     reaper::spawn_below_reaper,
     supervisor::{BEST, PATIENCE, Supervisor, describe, mechanisms, names, supervise_if_asked},

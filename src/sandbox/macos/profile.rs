@@ -46,11 +46,12 @@ pub fn rules(plan: &AccessPlan, temp: &Path) -> Vec<SeatbeltRule> {
 }
 
 /// What `sandbox-exec` takes before the program. Only this sandbox may look up the service named `mark`.
-pub fn arguments(plan: &AccessPlan, temp: &Path, network: bool, mark: &str) -> Vec<OsString> {
+pub fn arguments(plan: &AccessPlan, temp: &Path, network: bool, proxy_port: Option<u16>, mark: &str) -> Vec<OsString> {
     let mut text = include_str!("base.sb").to_owned();
     if network {
         text += include_str!("network.sb");
     }
+    text.extend(proxy_port.map(|port| format!("(allow network-outbound (remote tcp \"localhost:{port}\"))\n")));
     let mut arguments = vec!["-D".into(), format!("MARK={mark}").into()];
     for (index, SeatbeltRule { effect, operations, path, tree }) in rules(plan, temp).into_iter().enumerate() {
         let effect = if effect == Effect::Allow { "allow" } else { "deny" };

@@ -7,8 +7,10 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
+use super::entrance::Entrance;
 use super::jail::{Jail, SANDBOX_EXEC};
 use super::reaper::spawn_in;
+use crate::config::NetworkGrants;
 use crate::sandbox::Confinement;
 use crate::sandbox::access_plan::Mechanism;
 use crate::sandbox::launch_spec::LaunchSpec;
@@ -40,6 +42,10 @@ pub struct Supervisor(Option<LaunchSpec>);
 impl Supervisor {
     pub fn new(_private: &Path, _turn: File, _search_path: OsString) -> Self {
         Self(None)
+    }
+
+    pub fn open_entrance(&mut self, grants: &NetworkGrants) -> io::Result<Entrance> {
+        Entrance::open(grants)
     }
 
     pub fn start(&mut self, spec: &LaunchSpec) -> io::Result<()> {

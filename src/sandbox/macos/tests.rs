@@ -56,7 +56,13 @@ fn folders_that_lead_to_a_hidden_or_protected_path_stay_where_they_are() {
 fn a_path_is_a_parameter_and_never_part_of_the_profile() {
     let network = false;
     let hiding = |path: &str| {
-        arguments(&plan(&[("/job", Visibility::Read), (path, Visibility::Hidden)]), Path::new(TEMP), network, "mark")
+        arguments(
+            &plan(&[("/job", Visibility::Read), (path, Visibility::Hidden)]),
+            Path::new(TEMP),
+            network,
+            None,
+            "mark",
+        )
     };
     let odd = "/job/x\")) (allow default) ;\n\\=é";
     let given = hiding(odd);
@@ -74,7 +80,7 @@ fn a_path_is_a_parameter_and_never_part_of_the_profile() {
 #[test]
 fn the_profile_is_balanced_denies_by_default_and_names_addresses_only_when_granted() {
     for network in [false, true] {
-        let given = arguments(&plan(&[("/job", Visibility::Write)]), Path::new(TEMP), network, "mark");
+        let given = arguments(&plan(&[("/job", Visibility::Write)]), Path::new(TEMP), network, None, "mark");
         let code: String = text(&given).lines().filter(|line| !line.starts_with(';')).collect();
         assert!(code.starts_with("(version 1)(deny default)"));
         assert_eq!(code.matches('(').count(), code.matches(')').count());

@@ -109,7 +109,7 @@ pub struct Host {
     pub job: Job,
     pub kind: Kind,
     /// The test's full name.
-    test: String,
+    pub test: String,
 }
 
 pub struct Paused {

@@ -5,6 +5,7 @@ pub mod hosts;
 
 mod checkout;
 mod files;
+mod gateway;
 mod git_work;
 mod kills;
 mod logins;

@@ -132,7 +132,7 @@ fn doctor_says_what_is_enforced_and_lacking_and_changes_nothing(host: &Host) {
     let run = doctor(&["doctor"]);
     assert!(run.code == 0 && run.stdout.starts_with("sandbox: works ("), "{run:?}");
     assert!(
-        ["\".env\"", "PGHOST", "\"scratch\"", "network = true"].iter().all(|text| run.stdout.contains(text)),
+        ["\".env\"", "PGHOST", "\"scratch\"", "[sandbox] hosts"].iter().all(|text| run.stdout.contains(text)),
         "{run:?}"
     );
     assert_eq!(run.stdout.contains("without user namespaces"), !host.kind.has_mounts());

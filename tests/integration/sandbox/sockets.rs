@@ -75,7 +75,7 @@ fn the_hosts_listeners_are_closed_until_the_operator_opens_the_network(host: &Ho
     let (listener, port) = listener();
     let connect = format!("echo x > /dev/tcp/127.0.0.1/{port}");
     let results = host.results(&[&connect, &format!("{connect} 2>&1 | tail -1")], &EDIT, &[]);
-    assert!(listener.accept().is_err() && results[0].contains("`[sandbox] network = true`"), "{results:?}");
+    assert!(listener.accept().is_err() && results[0].contains("`[sandbox] services`"), "{results:?}");
     job.write(CONFIG, "[sandbox]\nnetwork = true");
     host.works(&connect, &[]);
     assert!(listener.accept().is_ok());

@@ -19,6 +19,7 @@ pub enum Exception {
     TestsChanged,
     OutsidePatch,
     NetworkOpen,
+    ConnectionsRefused,
     Denied,
     AwaitingApproval,
     Limit,
@@ -219,6 +220,14 @@ pub(super) const ROWS: &[Row] = &[
         }),
         in_summary: InSummary::Fact { place: 10, text: "Commands could use the network" },
         in_fleet: ("Commands could reach the network", ""),
+    },
+    Row {
+        exception: Exception::ConnectionsRefused,
+        severity: Severity::Warning,
+        count: |found| found.connections_refused,
+        in_report: InReport::Counted("Connections refused", "The section Network lists them."),
+        in_summary: InSummary::Count { place: 10, text: "Connections refused" },
+        in_fleet: ("Connections were refused", "A program asked for a destination that it may not reach."),
     },
     Row {
         exception: Exception::EstimatedUsage,

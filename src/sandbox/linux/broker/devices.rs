@@ -1,5 +1,5 @@
 //! Gives commands shared memory and terminals of their own where they have no namespace for them.
-//! It also serves `tmpfile`, and lists the folders above the workspace, which Landlock could grant only with all below.
+//! It also serves `tmpfile` and the hosts file, and lists the folders above the workspace, which Landlock could grant only with all below.
 //!
 //! The host's `/dev/shm` and `/dev/pts` stay closed. Landlock judges every other path, so its call simply goes on.
 
@@ -16,6 +16,7 @@ use rustix::process::Pid;
 
 use super::caller::{Caller, PATH_MAX};
 use super::{BrokerReply, descends, files};
+use crate::sandbox::doors::HOSTS_FILE;
 use crate::sandbox::launch_spec::LaunchSpec;
 use crate::sandbox::linux::procfs;
 use crate::tree;
@@ -31,6 +32,8 @@ pub struct DeviceBroker {
     /// Takes the place of `/dev/shm`. Commands cannot reach it by its own path, so it holds only plain files.
     shared_memory: PathBuf,
     launcher: Pid,
+    /// Takes the place of the hosts file.
+    hosts_file: Option<PathBuf>,
     /// The folders above the workspace, each with its device and inode.
     above: Vec<(PathBuf, (u64, u64))>,
 }
@@ -39,7 +42,8 @@ impl DeviceBroker {
     pub fn new(spec: &LaunchSpec, launcher: Pid) -> Self {
         let known = |folder: &Path| Some((folder.to_owned(), files::identity(&rustix::fs::stat(folder).ok()?)));
         let above = spec.workspace.ancestors().skip(1).filter_map(known).collect();
-        Self { shared_memory: spec.private.join("shm"), launcher, above }
+        let hosts_file = spec.doors.hosts_file.as_ref().map(|file| file.0.clone());
+        Self { shared_memory: spec.private.join("shm"), launcher, hosts_file, above }
     }
 
     pub fn open(&self, caller: &Caller) -> io::Result<BrokerReply> {
@@ -57,6 +61,10 @@ impl DeviceBroker {
             let folder = self.open_above(caller, path).filter(|_| !flags.contains(OFlags::RDWR));
             return folder
                 .map_or(Ok(BrokerReply::GoOn), |folder| caller.give(folder.as_fd(), flags.contains(OFlags::CLOEXEC)));
+        }
+        let reads_hosts = path.to_bytes() == HOSTS_FILE.as_bytes() && !flags.intersects(OFlags::WRONLY | OFlags::RDWR);
+        if let Some(own) = self.hosts_file.as_ref().filter(|_| reads_hosts) {
+            return caller.give(fs::File::open(own)?.as_fd(), flags.contains(OFlags::CLOEXEC));
         }
         let place = match self.own_memory(path) {
             Some(place) => fs::create_dir_all(&self.shared_memory).map(|()| place)?,

@@ -28,12 +28,18 @@ pub fn for_target(target: SocketAddr) -> io::Result<Vec<u64>> {
     ))
 }
 
-fn candidates(listeners: &[Listening], target: SocketAddr) -> Vec<u64> {
+/// The address that the kernel takes `target` for.
+pub fn as_reached(target: SocketAddr) -> SocketAddr {
     let address = match target.ip().to_canonical() {
         IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
         IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
         address => address,
     };
+    SocketAddr::new(address, target.port())
+}
+
+fn candidates(listeners: &[Listening], target: SocketAddr) -> Vec<u64> {
+    let address = as_reached(target).ip();
     // A socket on `::` may take IPv4 as well.
     let takes = |bound: IpAddr| bound == address || (bound.is_unspecified() && (bound.is_ipv6() || address.is_ipv4()));
     let on_port = listeners.iter().filter(|listener| listener.address.port() == target.port());

@@ -5,8 +5,9 @@
 
 mod caller;
 mod devices;
+mod doors;
 mod files;
-mod listeners;
+pub mod listeners;
 mod sockets;
 
 use std::io;
@@ -18,6 +19,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, WaitOptions};
 
 use super::filter::FilterNeeds;
+use super::message_socket::MessageSocket;
 use super::{checked, family, procfs};
 use crate::sandbox::launch_spec::LaunchSpec;
 use caller::Caller;
@@ -54,7 +56,13 @@ pub struct Broker<'a> {
 pub struct Listener(Arc<OwnedFd>);
 
 impl<'a> Broker<'a> {
-    pub fn new(spec: &'a LaunchSpec, needs: FilterNeeds, listener: OwnedFd, launcher: Pid) -> io::Result<Self> {
+    pub fn new(
+        spec: &'a LaunchSpec,
+        needs: FilterNeeds,
+        listener: OwnedFd,
+        launcher: Pid,
+        doors: MessageSocket,
+    ) -> io::Result<Self> {
         // SAFETY: this request takes a number.
         unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
         let (files, devices) = (files::FileBroker::new(spec)?, devices::DeviceBroker::new(spec, launcher));
@@ -62,7 +70,7 @@ impl<'a> Broker<'a> {
             listener: Listener(Arc::new(listener)),
             launcher,
             files,
-            sockets: sockets::SocketBroker::new(needs),
+            sockets: sockets::SocketBroker::new(needs, doors::DoorBroker::new(spec.doors.addresses.clone(), doors)),
             devices,
         })
     }

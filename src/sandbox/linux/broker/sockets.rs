@@ -14,6 +14,7 @@ use rustix::net::{self, AddressFamily, SocketAddrAny, SocketAddrUnix, SocketType
 use rustix::process::{self, Pid, PidfdFlags, PidfdGetfdFlags};
 
 use super::caller::Caller;
+use super::doors::DoorBroker;
 use super::files::FileBroker;
 use super::{BrokerReply, listeners};
 use crate::sandbox::linux::filter::FilterNeeds;
@@ -50,6 +51,7 @@ enum OwnListener {
 
 pub struct SocketBroker {
     needs: FilterNeeds,
+    doors: DoorBroker,
     /// The broker's copies, by inode. Each is dropped once its socket listens or is connected, since it would keep that
     /// open.
     copies: HashMap<u64, SocketCopy>,
@@ -62,10 +64,18 @@ pub struct SocketBroker {
 }
 
 impl SocketBroker {
-    pub fn new(needs: FilterNeeds) -> Self {
+    pub fn new(needs: FilterNeeds, doors: DoorBroker) -> Self {
         let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
         let began = SystemTime::UNIX_EPOCH + Duration::try_from(now).unwrap_or_default();
-        Self { needs, copies: HashMap::new(), made_since_sweep: 0, last_maker: (0, 0), own: HashSet::new(), began }
+        Self {
+            needs,
+            doors,
+            copies: HashMap::new(),
+            made_since_sweep: 0,
+            last_maker: (0, 0),
+            own: HashSet::new(),
+            began,
+        }
     }
 
     pub fn make(&mut self, caller: &Caller) -> io::Result<BrokerReply> {
@@ -143,7 +153,9 @@ impl SocketBroker {
         };
         net::listen(&socket, caller.arguments[1] as i32)?;
         self.copies.remove(&inode);
-        let Ok(address) = SocketAddrUnix::try_from(net::getsockname(&socket)?) else {
+        let bound = net::getsockname(&socket)?;
+        let Ok(address) = SocketAddrUnix::try_from(bound.clone()) else {
+            SocketAddr::try_from(bound).into_iter().for_each(|address| self.doors.note_listener(address));
             self.own.insert(OwnListener::Tcp { inode });
             return Ok(());
         };
@@ -173,6 +185,12 @@ impl SocketBroker {
         // SAFETY: the bytes are initialised, and as long as stated.
         let target = unsafe { SocketAddrAny::read(bytes.as_ptr().cast(), bytes.len() as u32) };
         let is_datagram = sockopt::socket_type(&socket)? == SocketType::DGRAM;
+        let is_closed = self.needs.own_network || self.needs.guards_loopback;
+        let tcp_target = SocketAddr::try_from(target.clone()).ok().filter(|_| is_closed && !is_datagram);
+        if let Some(answer) = tcp_target.and_then(|target| self.doors.connect(&socket, target)) {
+            self.copies.remove(&inode);
+            return answer;
+        }
         let (target, file) = match target.address_family() {
             AddressFamily::UNIX => self.unix_target(caller, &bytes[2..], target, is_datagram)?,
             _ if self.needs.guards_loopback => self.check_loopback(&target, is_datagram).map(|()| (target, None))?,

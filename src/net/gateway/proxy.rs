@@ -1,0 +1,136 @@
+//! The HTTP proxy that programs see: `CONNECT`, and plain requests, of which each is judged by itself.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::{Mutex, PoisonError};
+
+use bytes::Bytes;
+use http_body_util::{Either, Full};
+use hyper::body::Incoming;
+use hyper::header::{CONNECTION, HOST, HeaderMap, HeaderValue};
+use hyper::upgrade::OnUpgrade;
+use hyper::{Method, Request, Response, StatusCode, Uri, Version};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+
+use super::tunnel::{self, Metered};
+use super::{Gateway, NoWay, Opened, Wish, company_proxy};
+use crate::config::{Destination, HostName};
+use crate::evidence::event::{ConnectionRefusal, Via};
+
+/// These concern one connection, and are not passed on.
+const HOP_HEADERS: [&str; 7] =
+    ["connection", "keep-alive", "proxy-connection", "proxy-authorization", "proxy-authenticate", "te", "upgrade"];
+const NOT_FOR_A_PROXY: &str = "this proxy takes `CONNECT host:port`, and requests for an http:// address";
+
+type Answer = Response<Either<Incoming, Full<Bytes>>>;
+
+/// A tunnel that has been granted, and begins once the client has the answer.
+struct Granted {
+    client: OnUpgrade,
+    wish: Wish,
+    stream: Metered,
+}
+
+pub async fn serve(gateway: Gateway, client: TcpStream) {
+    let granted = Mutex::new(None);
+    let service = hyper::service::service_fn(|request| async {
+        let (answer, tunnel) = answer(&gateway, request).await;
+        *granted.lock().unwrap_or_else(PoisonError::into_inner) = tunnel;
+        Ok::<_, Infallible>(answer)
+    });
+    let mut server = hyper::server::conn::http1::Builder::new();
+    server.preserve_header_case(true).auto_date_header(false).half_close(true);
+    // An error here is the client's own, and ends only its connection.
+    let _ = server.serve_connection(TokioIo::new(client), service).with_upgrades().await;
+    if let Some(granted) = granted.into_inner().unwrap_or_else(PoisonError::into_inner) {
+        let _ = run_tunnel(&gateway, granted).await;
+    }
+}
+
+async fn answer(gateway: &Gateway, mut request: Request<Incoming>) -> (Answer, Option<Granted>) {
+    let Some(wish) = wish_of(&request) else { return (own_answer(StatusCode::BAD_REQUEST, NOT_FOR_A_PROXY), None) };
+    match gateway.open(&wish).await {
+        Err(NoWay::Refused(advice)) => (own_answer(StatusCode::FORBIDDEN, &advice), None),
+        Err(NoWay::Failed(cause)) => (own_answer(StatusCode::BAD_GATEWAY, &cause), None),
+        Ok(Opened { stream, .. }) if request.method() == Method::CONNECT => {
+            let client = hyper::upgrade::on(&mut request);
+            (Response::new(Either::Right(Full::default())), Some(Granted { client, wish, stream }))
+        }
+        Ok(opened) => {
+            let failed = |error| own_answer(StatusCode::BAD_GATEWAY, &format!("{}: {error}", wish.destination));
+            (forward(request, &wish.destination, opened).await.unwrap_or_else(failed), None)
+        }
+    }
+}
+
+fn wish_of(request: &Request<Incoming>) -> Option<Wish> {
+    let uri = request.uri();
+    let (scheme, port) = match (request.method(), uri.scheme_str()) {
+        (&Method::CONNECT, None) => ("https", uri.port_u16()?),
+        (method, Some("http")) if method != Method::CONNECT => ("http", uri.port_u16().unwrap_or(80)),
+        _ => return None,
+    };
+    let spelling = uri.host()?.to_owned();
+    Some(Wish {
+        destination: Destination { host: HostName::parse(&spelling)?, port },
+        spelling,
+        via: Via::Proxy,
+        scheme,
+    })
+}
+
+fn own_answer(status: StatusCode, text: &str) -> Answer {
+    let mut answer = Response::new(Either::Right(format!("counterfoil: {text}\n").into()));
+    *answer.status_mut() = status;
+    answer
+}
+
+async fn forward(
+    request: Request<Incoming>,
+    destination: &Destination,
+    Opened { stream, forwarder }: Opened,
+) -> Result<Answer, Box<dyn std::error::Error + Send + Sync>> {
+    let (mut head, body) = request.into_parts();
+    // The request names what was checked, whatever `Host` the client wrote.
+    let authority = if destination.port == 80 { destination.host.to_string() } else { destination.to_string() };
+    let path = format!("{}{}", head.uri.path(), head.uri.query().map(|it| format!("?{it}")).unwrap_or_default());
+    drop_hop_headers(&mut head.headers);
+    head.headers.insert(HOST, HeaderValue::try_from(&authority)?);
+    head.version = Version::HTTP_11;
+    head.uri = Uri::try_from(if forwarder.is_some() { format!("http://{authority}{path}") } else { path })?;
+    forwarder.iter().for_each(|proxy| company_proxy::add_login(proxy, &mut head.headers));
+
+    let mut client = hyper::client::conn::http1::Builder::new();
+    let (mut sender, connection) = client.preserve_header_case(true).handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    let mut answer = sender.send_request(Request::from_parts(head, body)).await?;
+    drop_hop_headers(answer.headers_mut());
+    Ok(answer.map(Either::Left))
+}
+
+fn drop_hop_headers(headers: &mut HeaderMap) {
+    let named = headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok());
+    let named: Vec<_> = named.flat_map(|list| list.split(',')).map(|name| name.trim().to_owned()).collect();
+    for name in named.iter().map(String::as_str).chain(HOP_HEADERS) {
+        headers.remove(name);
+    }
+}
+
+/// Many names share one address at a content network, so TLS must ask for the name that was allowed.
+async fn run_tunnel(gateway: &Gateway, Granted { client, wish, stream }: Granted) -> io::Result<()> {
+    let client = TokioIo::new(client.await.map_err(io::Error::other)?);
+    let Destination { host: allowed, port } = wish.destination;
+    tunnel::join(client, stream, async move |client| {
+        let (start, name) = tunnel::read_hello(client).await?;
+        let Some(spelling) = name.filter(|_| matches!(allowed, HostName::Domain(_))) else { return Ok(start) };
+        let host = HostName::parse(&spelling).ok_or(io::ErrorKind::InvalidData)?;
+        if host == allowed {
+            return Ok(start);
+        }
+        let other = Wish { destination: Destination { host, port }, spelling, via: Via::Proxy, scheme: "https" };
+        gateway.refuse(&other, ConnectionRefusal::OtherTlsName);
+        Err(io::ErrorKind::PermissionDenied.into())
+    })
+    .await
+}
