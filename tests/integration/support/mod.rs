@@ -1,5 +1,7 @@
 mod company;
 mod fixtures;
+#[cfg(target_os = "linux")]
+mod isolated;
 mod job;
 mod pages;
 mod reply;
@@ -9,6 +11,8 @@ mod server;
 
 pub use company::{Proxy, TlsFront};
 pub use fixtures::{CONFIG, DATA, EDIT, HOOKS, PROJECT, read, rule, write};
+#[cfg(target_os = "linux")]
+pub use isolated::in_own_network;
 pub use job::{Job, Run, documented, wait_until};
 pub use pages::Page;
 pub use reply::{Reply, events};
