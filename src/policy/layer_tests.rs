@@ -84,8 +84,28 @@ fn hosts_match_whole_names() {
     assert!(!["example.com", "badexample.com", "a.example.com.test", "10.0.0.5:80"].iter().any(admitted));
 }
 
+#[test]
+fn a_policy_that_limits_one_way_to_the_network_limits_all_three() {
+    let granted = "[sandbox]\nenabled = false\nnetwork = true\nhosts = ['pypi', 'm.a.test:443']\nservices = ['db:1']";
+    for (role, limit, left) in [
+        (Role::Organisation, "network = false", ""),
+        (Role::Policy, "network = false", ""),
+        (Role::Organisation, "hosts = ['*.a.test', 'npm']", "m.a.test:443"),
+        (Role::Project, "services = ['db:*']", "db:1"),
+        (Role::Policy, "hosts = ['b.test']", "b.test"),
+        (Role::Organisation, "hosts = ['pypi.org']\nservices = ['*:*']", "pypi.org:443 db:1"),
+    ] {
+        let sandbox = layered(&[(Role::Config, granted), (role, &format!("[sandbox]\n{limit}"))]).unwrap().sandbox;
+        let reachable = written(&[sandbox.reachable.hosts, sandbox.reachable.services].concat()).join(" ");
+        assert_eq!((sandbox.enabled, sandbox.network, reachable.as_str()), (true, false, left), "{limit}");
+    }
+    let flags = Flags { hosts: vec!["pypi".into()], services: vec!["db:1".into()], ..Flags::default() };
+    let settings = resolve(&[document(Role::Policy, "[sandbox]\nnetwork = false")], &flags).unwrap();
+    assert!(settings.sandbox.reachable.is_empty() && settings.notices.len() == 2, "{:?}", settings.notices);
+}
+
 fn file() -> impl Strategy<Value = String> {
-    let keys: [(&str, &[&str]); 20] = [
+    let keys: [(&str, &[&str]); 22] = [
         ("budget.session_tokens", &["10", "'5m'"]),
         ("budget.max_iterations", &["3", "900"]),
         ("budget.timeout", &["'1m'", "'9h'"]),
@@ -93,6 +113,8 @@ fn file() -> impl Strategy<Value = String> {
         ("budget.max_gco2e", &["1.0", "9.0"]),
         ("sandbox.enabled", &["true", "false"]),
         ("sandbox.network", &["true", "false"]),
+        ("sandbox.hosts", &["[]", "['pypi']", "['*.org', 'a.test:22']"]),
+        ("sandbox.services", &["[]", "['db:1']", "['db:1', 'a.test:22']"]),
         ("sandbox.workspace", &["'read'", "'write'"]),
         ("sandbox.read", &["[]", "['/a']", "['/a/b', '/c']"]),
         ("sandbox.write", &["[]", "['/a']", "['/a/b', '/c']"]),
@@ -151,6 +173,14 @@ fn assert_no_wider(before: &Settings, after: &Settings) {
     assert!(new.enabled >= old.enabled && new.network <= old.network && new.workspace <= old.workspace);
     for (old, new) in [(&old.read, &new.read), (&old.write, &new.write)] {
         assert!(new.iter().all(|path| old.iter().any(|tree| path.starts_with(tree))));
+    }
+    for (name, port) in [("pypi.org", 443), ("a.test", 22), ("db", 1)] {
+        let asked = Destination { host: HostName::parse(name).unwrap(), port };
+        let reaches = |sandbox: &SandboxSettings| {
+            let mut rules = sandbox.reachable.hosts.iter().chain(&sandbox.reachable.services);
+            sandbox.network || !sandbox.enabled || rules.any(|rule| rule.matches(&asked))
+        };
+        assert!(reaches(new) <= reaches(old), "{asked}");
     }
     assert!(new.env.iter().all(|name| old.env.contains(name)));
     let (old, new) = (before.memory, after.memory);

@@ -39,7 +39,14 @@ fn by_default_only_what_changes_nothing_is_allowed() {
     assert_paths(&policy(&[]), "read", Allow, &["a", ".git/config"]);
     assert_paths(&policy(&[]), "write", Ask, &["a"]);
     assert_commands(&policy(&[]), Allow, &["anything ((("]);
-    for grant in ["enabled = false", "network = true", "workspace = 'write'", "write = ['/opt']"] {
+    for grant in [
+        "enabled = false",
+        "network = true",
+        "hosts = ['npm']",
+        "services = ['db:1']",
+        "workspace = 'write'",
+        "write = ['/opt']",
+    ] {
         assert_commands(&policy(&[&format!("[sandbox]\n{grant}")]), Ask, &["ls"]);
     }
 }

@@ -9,7 +9,7 @@ mod screen;
 mod seeds;
 mod server;
 
-pub use company::{Proxy, TlsFront};
+pub use company::{Proxy, TlsFront, listen, read_head};
 pub use fixtures::{CONFIG, DATA, EDIT, HOOKS, PROJECT, read, rule, write};
 #[cfg(target_os = "linux")]
 pub use isolated::in_own_network;
