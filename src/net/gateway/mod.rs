@@ -116,7 +116,7 @@ impl Gateway {
     }
 
     fn refuse(&self, wish: &Wish, why: ConnectionRefusal) -> NoWay {
-        let advice = admission::advice(&wish.destination, wish.via, why, self.0.server.as_deref());
+        let advice = admission::advice(&wish.as_spelt(), wish.via, why, self.0.server.as_deref());
         self.0.log.refused(self.facts(wish, Some(why)), &wish.spelling, &advice);
         self.tell(&advice);
         NoWay::Refused(advice)
@@ -128,7 +128,7 @@ impl Gateway {
         let admitted =
             admission::admit(grants, destination, log.is_sensitive()).map_err(|why| self.refuse(wish, why))?;
         let failed = |error: io::Error| {
-            let message = format!("{destination} is allowed, but cannot be reached ({error})");
+            let message = format!("{} is allowed, but cannot be reached ({error})", wish.as_spelt());
             self.tell(&message);
             NoWay::Failed(message)
         };
@@ -170,6 +170,11 @@ impl Gateway {
 }
 
 impl Wish {
+    /// For messages, since the redactor would miss a secret whose case has been changed.
+    fn as_spelt(&self) -> Destination {
+        Destination { host: HostName::Domain(self.spelling.clone()), port: self.destination.port }
+    }
+
     fn direct(destination: Destination) -> Self {
         Self { spelling: destination.host.to_string(), destination, via: Via::Direct, scheme: "https" }
     }

@@ -58,7 +58,7 @@ async fn answer(gateway: &Gateway, mut request: Request<Incoming>) -> (Answer, O
             (Response::new(Either::Right(Full::default())), Some(Granted { client, wish, stream }))
         }
         Ok(opened) => {
-            let failed = |error| own_answer(StatusCode::BAD_GATEWAY, &format!("{}: {error}", wish.destination));
+            let failed = |error| own_answer(StatusCode::BAD_GATEWAY, &format!("{}: {error}", wish.as_spelt()));
             (forward(request, &wish.destination, opened).await.unwrap_or_else(failed), None)
         }
     }

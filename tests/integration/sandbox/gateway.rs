@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 
 use super::hosts::Host;
-use crate::support::{CONFIG, EDIT, Proxy, Reply, Run, TlsFront, in_own_network, listen, read_head};
+use crate::support::{CONFIG, EDIT, Model, Proxy, Reply, Run, TlsFront, in_own_network, listen, read_head};
 
 const NAMES: &str = "127.0.0.1 mirror.test other.test a.wild.test db";
 const CURL: &str = "curl -sS --max-time 30";
@@ -65,10 +65,10 @@ fn a_listed_host_is_reached_and_its_neighbours_are_not(host: &Host) {
     }
     let (site, beside) = (Site::new(), Site::new());
     let tls = TlsFront::new("mirror.test", site.port);
-    host.job.write("ca.pem", &tls.ca_pem);
+    host.job.write("ca.crt", &tls.ca_pem);
     let (port, other, secure) = (site.port, beside.port, tls.port);
     let commands = [
-        format!("{CURL} --cacert ca.pem https://mirror.test:{secure}/"),
+        format!("{CURL} --cacert ca.crt https://mirror.test:{secure}/"),
         // The second request goes over the connection that the first has opened.
         format!("{CURL} -H 'Host: other.test' http://MIRROR.test.:{port}/a?b http://other.test:{other}/"),
         format!("{CURL} https://mirror.test:{other}/"),
@@ -146,7 +146,7 @@ fn the_companys_proxy_is_used_and_its_login_stays_in_the_runner(host: &Host) {
     let site = Site::new();
     let tls = TlsFront::new("far.test", site.port);
     let (for_tls, for_plain) = (Proxy::to(tls.port), Proxy::to(site.port));
-    host.job.write("ca.pem", &tls.ca_pem);
+    host.job.write("ca.crt", &tls.ca_pem);
     let with_login = |proxy: &Proxy| format!("http://ci:plum%20orchard@127.0.0.1:{}", proxy.port);
     let variables = [
         ("HTTPS_PROXY", with_login(&for_tls)),
@@ -154,7 +154,7 @@ fn the_companys_proxy_is_used_and_its_login_stays_in_the_runner(host: &Host) {
         ("NO_PROXY", "mirror.test".into()),
     ];
     let commands = [
-        format!("{CURL} --cacert ca.pem https://far.test/ http://far.test/x http://mirror.test:{}/", site.port),
+        format!("{CURL} --cacert ca.crt https://far.test/ http://far.test/x http://mirror.test:{}/", site.port),
         format!("env; {CURL} https://other.test/ http://other.test/"),
     ];
     let results =
@@ -192,7 +192,10 @@ fn a_sensitive_session_loses_its_hosts_and_keeps_its_services(host: &Host) {
         ),
         format!("{CURL} http://db:{}/", service.port),
     ];
-    let run = play(host, &settings, &commands, &[]);
+    let local = Model::script(commands[2..].iter().map(|command| Reply::bash(command)).chain([Reply::done()]));
+    let provider = format!("id = 'desk'\nbase_url = '{}'\nmodel = 'm'\njurisdiction = 'local'", local.url());
+    let run =
+        play(host, &format!("{settings}\n[routing]\nlocal = 'desk'\n[[providers]]\n{provider}"), &commands[..2], &[]);
     assert!(site.heads().iter().all(String::is_empty) && service.heads().len() == 1, "{:?}", site.heads());
     assert!(!run.stdout.contains("salary") && !run.stderr.contains("salary"));
     let refused = [format!("?:{port} sensitive_session 1"), "?:80 sensitive_session 1".to_owned()];
