@@ -15,6 +15,7 @@ from typing import ClassVar, NamedTuple
 
 BINARY = Path(os.environ.get("COUNTERFOIL", Path(__file__).parent.parent / "target/release/counterfoil")).resolve()
 ANSWER = "Done."
+CLOSING_QUESTION = b"DELIVERED or MISSING"
 Delta = dict[str, object]
 
 
@@ -44,8 +45,12 @@ class Model(BaseHTTPRequestHandler):
     last_request = b""
 
     def do_POST(self) -> None:
-        Model.last_request = body = self.rfile.read(int(self.headers["content-length"]))
-        delta = Model.script.popleft() if Model.script and b'"tools":' in body else {"content": ANSWER}
+        body = self.rfile.read(int(self.headers["content-length"]))
+        if CLOSING_QUESTION in body:
+            delta: Delta = {"content": "DELIVERED"}
+        else:
+            Model.last_request = body
+            delta = Model.script.popleft() if Model.script and b'"tools":' in body else {"content": ANSWER}
         usage = {"prompt_tokens": len(body) // 4, "completion_tokens": 20}
         chunk = json.dumps({"choices": [{"delta": delta, "finish_reason": "stop"}], "usage": usage})
         self.send_response(200)

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use rustix::fs::{Access, access};
 
-use super::{Confinement, caches};
+use super::{Confinement, caches, registries};
 use crate::text::among;
 use crate::tree::DEFAULT_PATH;
 
@@ -22,7 +22,8 @@ const LOCATIONS: &str = "RUSTUP_HOME GOROOT JAVA_HOME MAVEN_HOME M2_HOME DOTNET_
     CONDA_PREFIX GEM_HOME PYTHONPATH NODE_PATH LD_LIBRARY_PATH PKG_CONFIG_PATH UV_PYTHON_INSTALL_DIR \
     UV_PROJECT_ENVIRONMENT PLAYWRIGHT_BROWSERS_PATH PUPPETEER_CACHE_DIR PUPPETEER_EXECUTABLE_PATH CHROME_BIN \
     CHROME_PATH CYPRESS_CACHE_FOLDER ANDROID_HOME SSL_CERT_FILE SSL_CERT_DIR CURL_CA_BUNDLE REQUESTS_CA_BUNDLE \
-    NODE_EXTRA_CA_CERTS GIT_SSL_CAINFO";
+    NODE_EXTRA_CA_CERTS GIT_SSL_CAINFO GIT_SSL_CAPATH PIP_CERT CARGO_HTTP_CAINFO NPM_CONFIG_CAFILE npm_config_cafile \
+    YARN_HTTPS_CA_FILE_PATH";
 
 /// These are passed only if the network is open, and only if they hold no password.
 const PROXIES: &str = "HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy";
@@ -38,7 +39,7 @@ const OF_SERVICES: &str = "HOST PORT URL URI DSN DATABASE DB_ PG REDIS ENDPOINT 
 #[derive(Clone)]
 pub struct Environment {
     pub variables: BTreeMap<OsString, OsString>,
-    /// The names that the job set and commands lack, without the runner's keys and the routine ones.
+    /// The names that the job set and commands lack, wholly or in part, without the runner's keys and the routine ones.
     pub withheld: Vec<String>,
 }
 
@@ -52,7 +53,10 @@ impl Environment {
             };
             if passes(confinement, text, value) {
                 variables.insert(name.clone(), value.clone());
-            } else if is_worth_naming(text) && !value.is_empty() {
+            } else if let Some(cleaned) = registries::variable(confinement, text, value) {
+                withheld.extend((*value != *cleaned).then(|| format!("the login in {text}")));
+                variables.insert(name.clone(), cleaned.into());
+            } else if is_worth_naming(text) && !registries::names_a_file(text) && !value.is_empty() {
                 withheld.push(text.to_owned());
             }
         }

@@ -1,5 +1,7 @@
 //! Plans what commands get outside the checkout: toolchains, caches, a home and a temporary folder.
 
+mod registry_files;
+
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
@@ -34,6 +36,8 @@ pub struct Grants {
     pub filtered: Vec<FilteredFile>,
     /// The number of each cache that still needs a mirror, and the mirror's place.
     mirrors: Vec<(usize, PathBuf)>,
+    /// The name in the home, and the text, of each copy of registry settings.
+    for_home: Vec<(&'static str, String)>,
 }
 
 /// The facts about the job and the machine that every part of the plan starts from.
@@ -122,6 +126,7 @@ impl Grants {
             private_home: None,
             filtered: Vec::new(),
             mirrors: Vec::new(),
+            for_home: Vec::new(),
         })
     }
 
@@ -147,8 +152,16 @@ impl Grants {
         plan.hide(context.folder.path().to_owned());
 
         let (links, environment) = (BTreeSet::new(), environment.clone());
-        let mut grants =
-            Grants { plan, links, environment, hidden, private_home: None, filtered: Vec::new(), mirrors: Vec::new() };
+        let mut grants = Grants {
+            plan,
+            links,
+            environment,
+            hidden,
+            private_home: None,
+            filtered: Vec::new(),
+            mirrors: Vec::new(),
+            for_home: Vec::new(),
+        };
         grants.add_temp(context)?;
         grants.add_logs(context)?;
         let has_layers = context.has_layers();
@@ -156,6 +169,7 @@ impl Grants {
         grants.hide_logins(context);
         grants.add_caches(context, &mut finder, has_layers)?;
         grants.add_filtered(context)?;
+        grants.add_registry_files(context, &mut finder)?;
         grants.point_java(context);
         grants.links = finder.links;
         Ok(grants)
@@ -204,9 +218,8 @@ impl Grants {
             caches.iter().flat_map(Cache::settings_with_logins).chain(context.home.as_deref().and_then(logins::of_go));
         let found = found.chain(self.logins_of_other_tools(context, &caches));
         let is_named = |real: &Path| context.confinement.extra_read.iter().any(|path| tree::resolve(path) == real);
-        let is_hidden = |real: &Path| self.hidden.iter().any(|hidden| real.starts_with(hidden));
         self.filtered = found
-            .filter(|FilteredFile { real, .. }| !(self.plan.writes(real) || is_named(real) || is_hidden(real)))
+            .filter(|FilteredFile { real, .. }| !(self.plan.writes(real) || is_named(real) || self.is_hidden(real)))
             .collect();
         for FilteredFile { real, .. } in &self.filtered {
             self.plan.hide(real.clone());
@@ -342,6 +355,11 @@ impl Grants {
                 fs::create_dir_all(folder).and_then(|()| tree::remove(&copy)).and_then(|()| fs::write(&copy, text))?;
             }
         }
+        self.link_into_home(context)?;
+        self.write_registry_files()
+    }
+
+    fn link_into_home(&self, context: &SandboxContext) -> io::Result<()> {
         let Some((home, private)) = context.home.as_ref().zip(self.relocated_home()) else { return Ok(()) };
         let granted = self
             .plan

@@ -4,9 +4,9 @@ mod formats;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::registries::read_settings;
 use crate::tree;
 
 /// In these lists a `*` stands for any text within one name.
@@ -20,7 +20,6 @@ const INSTALLED_IN_HOME: &str = ".nvm/versions/node/* .sdkman/candidates/maven/*
 /// In an installation or a cache, and at most one folder deep.
 const IN_TOOL: &str = "init.gradle init.gradle.kts init.d/*.gradle init.d/*.gradle.kts gradle.properties *settings*.xml* \
     conf/settings.xml pip.conf etc/npmrc .condarc condarc bunfig.toml";
-const LARGEST_FILE: u64 = 1 << 20;
 
 /// A settings file that holds a login.
 #[derive(Clone)]
@@ -89,8 +88,6 @@ fn matching(folder: &Path, patterns: &str) -> Vec<PathBuf> {
 }
 
 fn filtered(named: PathBuf, filter: fn(&str) -> Option<String>) -> Option<FilteredFile> {
-    named.metadata().ok().filter(|found| found.is_file() && found.len() <= LARGEST_FILE)?;
-    let real = named.canonicalize().ok()?;
-    let text = filter(&String::from_utf8_lossy(&fs::read(&real).ok()?))?;
-    Some(FilteredFile { named, real, text })
+    let (real, text) = read_settings(&named)?;
+    Some(FilteredFile { named, real, text: filter(&text)? })
 }

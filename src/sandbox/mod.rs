@@ -22,6 +22,7 @@ mod logins;
 mod macos;
 mod proxy_settings;
 mod reach;
+mod registries;
 mod repair;
 mod repositories;
 mod running;

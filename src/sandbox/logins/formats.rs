@@ -6,11 +6,8 @@ use regex::{Captures, Regex};
 use toml::{Table, Value};
 
 use crate::redact::names_a_secret;
+use crate::sandbox::registries::addresses::{compiled, without_credentials};
 use crate::text::{self, among};
-
-fn compiled(expression: &str) -> Regex {
-    Regex::new(expression).expect("the expression is valid")
-}
 
 /// Matches a secret setting in an INI, YAML, properties or netrc file. A value that starts with `$` only says where the
 /// secret is.
@@ -31,8 +28,16 @@ static XML_SECRET: LazyLock<Regex> = LazyLock::new(|| {
         r"(?is)(<[a-z0-9._-]*(?:password|passphrase|secret|token|key|value)>)\s*(?:<!\[CDATA\[.*?\]\]>|[^<$\s][^<]*)",
     )
 });
+/// Matches an address with a query that holds a token. The first group is the address without it.
+static SECRET_QUERY: LazyLock<Regex> = LazyLock::new(|| {
+    compiled(r#"(?i)(://[^\s"'<?]+)\?[^\s"'<]*(?:token|key|sig|signature|auth|secret|password)=[^\s"'<]*"#)
+});
+/// Matches the start of a line whose value is a registry's address.
+static REGISTRY_SETTING: LazyLock<Regex> =
+    LazyLock::new(|| compiled(r"(?i-u)^\s*[\w@:.-]*(index[-_]url|registry|goproxy)\s*="));
 
 fn without_addresses(text: &str) -> String {
+    let text = if text.contains('?') { SECRET_QUERY.replace_all(text, "$1") } else { text.into() };
     String::from_utf8_lossy(&text::without_logins(text.as_bytes())).into_owned()
 }
 
@@ -40,7 +45,11 @@ fn without_addresses(text: &str) -> String {
 pub fn of_lines(text: &str) -> Option<String> {
     let is_switch =
         |line: &str| line.split_once(['=', ':']).is_some_and(|(_, value)| among("true false", value.trim()));
-    let lines = text.lines().filter(|line| is_switch(line) || !SECRET_SETTING.is_match(line));
+    let lines = text.lines().map(|line| match REGISTRY_SETTING.find(line) {
+        Some(key) => key.as_str().to_owned() + &without_credentials(&line[key.end()..]),
+        None => line.to_owned(),
+    });
+    let lines = lines.filter(|line| is_switch(line) || !SECRET_SETTING.is_match(line));
     // A proxy's address may lack its scheme.
     let kept: Vec<String> =
         lines.map(|line| line.split_inclusive(['=', ' ']).map(without_addresses).collect()).collect();
@@ -101,7 +110,12 @@ pub fn of_cargo(text: &str) -> Option<String> {
 
 fn clean_table(table: &mut Table) {
     table.retain(|name, value| !(value.is_str() && among("token secret-key", name)));
-    table.iter_mut().for_each(|(_, value)| clean(value));
+    for (name, value) in table {
+        match value {
+            Value::String(address) if among("index registry", name) => *address = without_credentials(address),
+            other => clean(other),
+        }
+    }
 }
 
 fn clean(value: &mut Value) {
@@ -121,7 +135,10 @@ mod tests {
 
     type Filter = fn(&str) -> Option<String>;
 
-    const WITH_LOGINS: [(Filter, &str); 15] = [
+    const WITH_LOGINS: [(Filter, &str); 18] = [
+        (of_lines, "index-url = https://host/simple?t=X"),
+        (of_xml, "<url>https://host/m2?a=1&amp;sig=X</url>"),
+        (of_script, "url = uri('https://host/m2?private_token=X')"),
         (of_script, "credentials { username 'ci'; password 'X' }"),
         (of_script, "password = System.getenv(\"PW\") ?: \"X\""),
         (of_script, "val mine = \"X\"\nmaven { credentials.password = mine }"),

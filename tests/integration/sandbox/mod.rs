@@ -10,6 +10,7 @@ mod git_work;
 mod kills;
 mod logins;
 mod processes;
+mod registries;
 mod repositories;
 mod settings;
 mod sockets;
