@@ -306,7 +306,8 @@ impl Grants {
                     continue;
                 }
             }
-            let can_stay = real.is_some() && !context.confinement.network && self.filtered_in(cache).next().is_none();
+            let can_fetch = context.confinement.network || context.doors.proxy.is_some();
+            let can_stay = real.is_some() && !can_fetch && self.filtered_in(cache).next().is_none();
             if let Some((variable, path)) = cache.in_place().filter(|_| can_stay) {
                 // A variable of the job's own comes before the folder in the home.
                 if cache.variable.is_some() || self.environment.get(variable).is_none() {
