@@ -331,7 +331,9 @@ impl Grants {
     fn point_java(&mut self, context: &SandboxContext) {
         let moved = [("user.home", "HOME"), ("java.io.tmpdir", "TMPDIR")].into_iter().filter_map(|(property, name)| {
             let path = Path::new(self.environment.get(name)?);
-            path.starts_with(context.folder.path()).then(|| format!("\"-D{property}={}\"", path.display()))
+            // The account's home may not be the job's, and a tool that fetches must find its settings and its cache.
+            let is_needed = path.starts_with(context.folder.path()) || context.doors.proxy.is_some();
+            is_needed.then(|| format!("\"-D{property}={}\"", path.display()))
         });
         let given = self.environment.get("JAVA_TOOL_OPTIONS").map(|options| options.to_string_lossy().into_owned());
         let options: Vec<_> = moved.chain(given).collect();

@@ -67,14 +67,14 @@ fn go_downloads(host: &Host) {
 }
 
 /// The variables are the same on every host, and these tools are slow to start, so one host stands for all.
-fn docker(test: &str) -> Host {
-    Host::new(Kind::Docker, format!("sandbox::installs::{test}"))
+fn one_host(kind: Kind, test: &str) -> Host {
+    Host::new(kind, format!("sandbox::installs::{test}"))
 }
 
 #[test]
 #[ignore = "needs Node 22.21"]
 fn nodes_fetch_uses_the_proxy() {
-    let host = docker("nodes_fetch_uses_the_proxy");
+    let host = one_host(Kind::Docker, "nodes_fetch_uses_the_proxy");
     let Some(mirror) = mirror(&host) else { return };
     let script = format!("node -e 'fetch(\"{}/hello\").then(it => it.text()).then(console.log)'", mirror.address);
     assert!(mirror.serves(&host, "/hello", &script, &[("NODE_EXTRA_CA_CERTS", mirror.store.clone())]).contains(HELLO));
@@ -83,7 +83,7 @@ fn nodes_fetch_uses_the_proxy() {
 #[test]
 #[ignore = "needs Maven"]
 fn java_and_maven_use_the_proxy() {
-    let host = docker("java_and_maven_use_the_proxy");
+    let host = one_host(Kind::Namespaces, "java_and_maven_use_the_proxy");
     let Some(mirror) = mirror(&host) else { return };
     let Mirror { address, plain_address, store, .. } = &mirror;
     let settings = format!(
