@@ -17,7 +17,7 @@ use super::schema::{BudgetTable, ConfigFile, SandboxTable, WorkspaceAccess};
 use super::settings::{MemorySettings, Remedies, SandboxSettings};
 use super::spanned::Spanned;
 use super::units::{COUNTS, check_timeout, parse_duration, parse_tokens, within};
-use super::values::variable_name;
+use super::values::{absolute_path, variable_name};
 use crate::evidence::event::Limits;
 
 pub struct NarrowableSettings {
@@ -255,16 +255,6 @@ fn check_share(share: &f64) -> Result<f64, String> {
         Ok(*share)
     } else {
         Err("`warn_at` is a share of the budget, above 0 and at most 1; write 0.8 for 80%".to_owned())
-    }
-}
-
-/// A relative path would let a link in the checkout choose what is granted.
-fn absolute_path(text: &str) -> Result<PathBuf, String> {
-    let path = PathBuf::from(text);
-    if path.is_absolute() && !text.contains(['\0', '*']) && path.components().all(|part| part != Component::ParentDir) {
-        Ok(path)
-    } else {
-        Err("write the full path of a file or folder, starting with `/`, without `~`, `..` or `*`".to_owned())
     }
 }
 

@@ -12,6 +12,7 @@ use super::http::secret_headers;
 use super::key_variables::holds_key;
 use super::listing::ListedSetting;
 use super::mcp_name::{MAX_NAME_BYTES, is_server_name};
+use super::mcp_sandbox::{Bounds, ServerGrants};
 use super::place::Place;
 use super::provider::Provider;
 use super::schema;
@@ -54,6 +55,7 @@ pub struct McpProgram {
     /// Variables of the job that the program also gets.
     pub secret_env: Vec<String>,
     pub in_workspace: bool,
+    pub sandbox: ServerGrants,
 }
 
 impl McpServer {
@@ -61,6 +63,13 @@ impl McpServer {
         match &self.transport {
             McpTransport::Stdio(program) => program.secret_env.iter().map(String::as_str).collect(),
             McpTransport::Http { headers_env, .. } => headers_env.iter().map(|(_, name)| name.as_str()).collect(),
+        }
+    }
+
+    pub fn program(&self) -> Option<&McpProgram> {
+        match &self.transport {
+            McpTransport::Stdio(program) => Some(program),
+            McpTransport::Http { .. } => None,
         }
     }
 
@@ -85,7 +94,10 @@ impl McpServer {
     }
 
     pub(super) fn entry(&self) -> ListedSetting {
-        let value = serde_json::json!({ "host": self.recipient().host, "jurisdiction": self.jurisdiction });
+        let mut value = serde_json::json!({ "host": self.recipient().host, "jurisdiction": self.jurisdiction });
+        if let Some(program) = self.program() {
+            value["sandbox"] = program.sandbox.enabled.into();
+        }
         ListedSetting::new(&format!("mcp.{}", self.name), value, Some(&self.place))
     }
 
@@ -97,15 +109,16 @@ impl McpServer {
             ))
         })?;
         let jurisdiction = document.check(&table.jurisdiction, |text| jurisdiction(text))?;
-        let for_program =
-            !(table.args.is_empty() && table.env.is_empty() && table.secret_env.is_empty()) || table.in_workspace;
+        let for_program = !(table.args.is_empty() && table.env.is_empty() && table.secret_env.is_empty())
+            || table.in_workspace
+            || table.sandbox.is_some();
         let transport = match (&table.command, &table.url) {
             (Some(command), None) if table.headers_env.is_empty() => program(document, table, command)?,
             (None, Some(url)) if !for_program => endpoint(document, table, url, &jurisdiction)?,
             _ => {
                 return Err(place.error(
-                    "give either `command`, with any `args`, `env`, `secret_env` and `in_workspace`, or `url`, with \
-                     any `headers_env`",
+                    "give either `command`, with any `args`, `env`, `secret_env`, `in_workspace` and `sandbox`, or \
+                     `url`, with any `headers_env`",
                 ));
             }
         };
@@ -138,6 +151,7 @@ fn program(
         env: env.collect::<Result<_, _>>()?,
         secret_env: secrets.collect::<Result<_, _>>()?,
         in_workspace: table.in_workspace,
+        sandbox: ServerGrants::read(document, table)?,
     }))
 }
 
@@ -182,6 +196,15 @@ pub(super) fn apply(
         servers.push(server);
     }
     Ok(())
+}
+
+/// Holds each program to the limits, and gives a notice for all that they take away.
+pub(super) fn limit(servers: &mut [McpServer], bounds: &Bounds) -> Vec<String> {
+    let settle = |server: &mut McpServer| match &mut server.transport {
+        McpTransport::Stdio(program) => program.sandbox.settle(&server.name, &server.place, bounds),
+        McpTransport::Http { .. } => Vec::new(),
+    };
+    servers.iter_mut().flat_map(settle).collect()
 }
 
 pub(super) fn refuse_keys(servers: &[McpServer], providers: &[Provider]) -> Result<(), ConfigError> {

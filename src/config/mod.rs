@@ -16,6 +16,7 @@ mod limits;
 mod listing;
 mod mcp;
 mod mcp_name;
+mod mcp_sandbox;
 mod narrowable;
 mod network;
 mod operator;
@@ -60,7 +61,7 @@ pub use provider::{DEFAULT_CONTEXT_WINDOW, DEFAULT_MAX_OUTPUT_TOKENS, Provider, 
 pub use recipients::{AllowList, Allowed};
 pub use resolve::{check, resolve};
 pub use rules::{PathPattern, Permissions, Rule, RuleSet};
-pub use schema::{Personal, WorkspaceAccess, json_schema};
+pub use schema::{Personal, ServerWorkspace, WorkspaceAccess, json_schema};
 pub use settings::{MemorySettings, Remedies, SandboxSettings, Settings};
 pub use units::{parse_duration, parse_tokens};
 pub use unmatched::{McpNames, UnmatchedName};

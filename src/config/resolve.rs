@@ -8,6 +8,7 @@ use super::hooks::HookSettings;
 use super::limits::NarrowableSettings;
 use super::listing::ListedSetting;
 use super::mcp::{self, McpServer};
+use super::mcp_sandbox::{Bounds, ServerLimits};
 use super::operator::OperatorSettings;
 use super::organisation::PolicyIdentity;
 use super::recipients::{self, AllowList};
@@ -38,8 +39,18 @@ pub fn resolve(documents: &[Document], flags: &Flags) -> Result<Settings, Config
         layers.push(rules);
     }
 
-    let MergedDocuments { mut operator, mcp, limits, allow_lists, content, hooks, organisations, sources, mut notices } =
-        merged;
+    let MergedDocuments {
+        mut operator,
+        mut mcp,
+        server_limits,
+        limits,
+        allow_lists,
+        content,
+        hooks,
+        organisations,
+        sources,
+        mut notices,
+    } = merged;
     operator.apply_flags(flags)?;
     let provider = operator.choose(flags, &mut notices)?.map(|provider| operator.with_factors(provider));
     let fallbacks = operator.fallbacks(provider.as_ref())?;
@@ -50,6 +61,8 @@ pub fn resolve(documents: &[Document], flags: &Flags) -> Result<Settings, Config
     limits.require_figures(&recipients.collect::<Vec<_>>())?;
     limits.refuse_keys_in_env(&operator.providers)?;
     mcp::refuse_keys(&mcp, &operator.providers)?;
+    let bounds = Bounds { commands_are_confined: limits.sandbox().enabled, limits: server_limits };
+    notices.extend(mcp::limit(&mut mcp, &bounds));
 
     notices.extend(limits.unused_lists());
 
@@ -103,6 +116,7 @@ pub fn check(document: &Document) -> Result<(Vec<String>, Option<PolicyIdentity>
 struct MergedDocuments {
     operator: OperatorSettings,
     mcp: Vec<McpServer>,
+    server_limits: Vec<ServerLimits>,
     limits: NarrowableSettings,
     allow_lists: Vec<AllowList>,
     content: ContentRules,
@@ -122,6 +136,7 @@ impl MergedDocuments {
         self.operator.apply(document, &file)?;
         mcp::apply(&mut self.mcp, document, &file)?;
         self.limits.apply(document, &file, &mut self.notices)?;
+        self.server_limits.extend(ServerLimits::of(document, &file.sandbox, &file.mcp)?);
         recipients::apply(&mut self.allow_lists, document, &file, &mut self.notices)?;
         self.content.apply(document, &file)?;
         self.hooks.apply(document, &file)?;

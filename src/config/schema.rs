@@ -13,7 +13,7 @@ use super::spanned::Spanned;
 use crate::evidence::event::Verdict;
 
 /// A key that may be absent, with its position for error messages.
-type Optional<T> = Option<Spanned<T>>;
+pub(super) type Optional<T> = Option<Spanned<T>>;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -155,6 +155,7 @@ pub struct McpTable {
     pub secret_env: Vec<Spanned<String>>,
     #[serde(default)]
     pub in_workspace: bool,
+    pub sandbox: Option<McpSandboxTable>,
     pub url: Optional<String>,
     #[serde(default)]
     pub headers_env: BTreeMap<String, Spanned<String>>,
@@ -162,6 +163,25 @@ pub struct McpTable {
     pub call_timeout: Optional<Quantity>,
     #[serde(default)]
     pub optional: bool,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table under [mcp.sandbox]")]
+#[schemars(rename = "McpSandbox")]
+pub struct McpSandboxTable {
+    pub enabled: Option<bool>,
+    pub workspace: Optional<ServerWorkspace>,
+    pub network: bool,
+    pub read: Optional<Vec<Spanned<String>>>,
+    pub write: Optional<Vec<Spanned<String>>>,
+}
+
+/// What an MCP server may do in the workspace.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ServerWorkspace {
+    None,
+    Read,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -1,6 +1,7 @@
 //! Checks on the kinds of text that many tables hold.
 
 use std::net::IpAddr;
+use std::path::{Component, PathBuf};
 
 use reqwest::Url;
 
@@ -62,4 +63,14 @@ pub(super) fn check_typing(what: &str, text: &str) -> Result<(), String> {
 
 pub(super) fn jurisdiction(text: &str) -> Result<Jurisdiction, String> {
     label("`jurisdiction`", text).map(|name| Jurisdiction::new(&name))
+}
+
+/// A relative path would let a link in the checkout choose what is granted.
+pub(super) fn absolute_path(text: &str) -> Result<PathBuf, String> {
+    let path = PathBuf::from(text);
+    if path.is_absolute() && !text.contains(['\0', '*']) && path.components().all(|part| part != Component::ParentDir) {
+        Ok(path)
+    } else {
+        Err("write the full path of a file or folder, starting with `/`, without `~`, `..` or `*`".to_owned())
+    }
 }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::error::Error;
-use std::process::Command;
+use std::rc::Rc;
 
 use humantime::format_duration;
 use reqwest::header::{HeaderName, HeaderValue};
@@ -17,11 +17,12 @@ use rmcp::service::{
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::transport::{StreamableHttpClientTransport, Transport};
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 use tokio::time::timeout;
 
 use super::process::Process;
 use crate::config::McpServer;
+use crate::sandbox::ServerHome;
 use crate::text::cut;
 
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
@@ -32,16 +33,8 @@ const QUOTED_CHARS: usize = 400;
 type Client = RunningService<RoleClient, ClientConfig>;
 
 pub enum Channel {
-    /// The secret variables join the command only as it starts, since a `Command` prints its environment.
-    Stdio {
-        command: Box<dyn Fn() -> Command>,
-        secrets: Vec<(String, SecretString)>,
-    },
-    Http {
-        client: reqwest::Client,
-        url: String,
-        headers: HashMap<HeaderName, HeaderValue>,
-    },
+    Stdio { home: Rc<ServerHome>, secrets: Vec<(String, SecretString)> },
+    Http { client: reqwest::Client, url: String, headers: HashMap<HeaderName, HeaderValue> },
 }
 
 pub struct Connection {
@@ -49,6 +42,8 @@ pub struct Connection {
     client: Client,
     /// Until the server is found dead.
     process: Cell<Option<Process>>,
+    /// It must outlast the process.
+    pub home: Option<Rc<ServerHome>>,
     is_dead: Cell<bool>,
 }
 
@@ -91,15 +86,15 @@ impl Connection {
         route: &Channel,
         lifecycle: ClientLifecycleMode,
     ) -> Result<(Self, Vec<Tool>), NotGreeted> {
-        let (greeted, process) = match route {
-            Channel::Stdio { command, secrets } => {
-                let mut command = command();
-                command.envs(secrets.iter().map(|(name, value)| (name, value.expose_secret())));
-                let program = command.get_program().display().to_string();
-                let (process, output, input) = Process::spawn(command)
-                    .map_err(|error| format!("cannot run {program} ({error}); install it outside the workspace"))?;
+        let (greeted, process, home) = match route {
+            Channel::Stdio { home, secrets } => {
+                let (process, output, input) = Process::spawn(home, secrets).map_err(|error| {
+                    let is_absent = error.kind() == std::io::ErrorKind::NotFound;
+                    let remedy = if is_absent { "install it outside the workspace" } else { "check its table" };
+                    format!("cannot run {} ({error}); {remedy}", home.program().display())
+                })?;
                 let transport = AsyncRwTransport::new_client(output, input).with_max_line_length(MAX_MESSAGE_BYTES);
-                (greet(server, transport, lifecycle).await, Some(process))
+                (greet(server, transport, lifecycle).await, Some(process), Some(home.clone()))
             }
             Channel::Http { client, url, headers } => {
                 let config = StreamableHttpClientTransportConfig::with_uri(url.clone())
@@ -109,14 +104,18 @@ impl Connection {
                 (
                     greet(server, StreamableHttpClientTransport::with_client(client.clone(), config), lifecycle).await,
                     None,
+                    None,
                 )
             }
         };
         match greeted {
-            Ok((client, tools)) => {
-                Ok((Self { server: server.clone(), client, process: process.into(), is_dead: false.into() }, tools))
+            Ok((client, tools)) => Ok((
+                Self { server: server.clone(), client, process: process.into(), home, is_dead: false.into() },
+                tools,
+            )),
+            Err(failed) => {
+                Err(NotGreeted { why: with_last_words(failed.why, process, home.as_deref()).await, ..failed })
             }
-            Err(failed) => Err(NotGreeted { why: with_last_words(failed.why, process).await, ..failed }),
         }
     }
 
@@ -129,7 +128,7 @@ impl Connection {
             Ok(Err(error)) if self.still_answers().await => format!("gave no usable answer ({})", cause(&error)),
             Ok(Err(error)) => {
                 if !self.is_dead.replace(true) {
-                    death = Some(with_last_words(cause(&error), self.process.take()).await);
+                    death = Some(with_last_words(cause(&error), self.process.take(), self.home.as_deref()).await);
                 }
                 "has stopped; go on without its tools".to_owned()
             }
@@ -148,12 +147,13 @@ impl Connection {
     }
 }
 
-async fn with_last_words(why: String, process: Option<Process>) -> String {
+async fn with_last_words(why: String, process: Option<Process>, home: Option<&ServerHome>) -> String {
     let Some(process) = process else { return why };
-    match process.last_words().await.trim() {
-        "" => why,
-        words => format!("{why}; it said: {}", cut::tail(words, QUOTED_CHARS)),
-    }
+    let words = process.last_words().await;
+    let said = Some(words.trim()).filter(|words| !words.is_empty());
+    let said = said.map(|words| format!("it said: {}", cut::tail(words, QUOTED_CHARS)));
+    let hint = home.and_then(|home| home.hint_at_death(&words));
+    [why].into_iter().chain(said).chain(hint).collect::<Vec<_>>().join("; ")
 }
 
 /// Declares no capability, so a server can ask for no model call, input or folder.

@@ -10,6 +10,7 @@ mod start;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use futures_util::future::join_all;
 use serde_json::Value;
@@ -21,7 +22,7 @@ use crate::outcome::{ErrorCode, Failure};
 use crate::tools::Output;
 pub use call::McpCall;
 use connection::{Channel, Connection, Unanswered};
-pub use start::start;
+pub use start::{start, unconfined};
 
 /// Dropping this ends every server that was started, and whatever it started.
 #[derive(Default)]
@@ -88,6 +89,11 @@ impl Servers {
         Err(Failure { detail: Some(cause), ..Failure::new(ErrorCode::Mcp, message) })
     }
 
+    /// The servers' homes, from which commands must be kept.
+    pub fn private_folders(&self) -> impl Iterator<Item = PathBuf> {
+        self.connections.iter().filter_map(|connection| Some(connection.home.as_ref()?.private_folder()?.to_owned()))
+    }
+
     pub fn specs(&self) -> &[ToolSpec] {
         &self.specs
     }
@@ -102,7 +108,7 @@ impl Servers {
         let output = match (self.find(tool), arguments) {
             (None, _) => Output::of(Err("there is no such tool")),
             (Some((connection, name)), Value::Object(arguments)) => match connection.call(name, arguments).await {
-                Ok(result) => result::to_output(result),
+                Ok(result) => result::with_hint(result::to_output(result), connection.home.as_deref()),
                 Err(Unanswered { text, death }) => Output {
                     fault: death.and_then(|cause| self.lose(&connection.server, "has stopped", cause).err()),
                     ..Output::of(Err(text))

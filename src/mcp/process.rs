@@ -3,33 +3,36 @@
 use std::io;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::process::{Child, Command};
+use std::process::Child;
 use std::time::Duration;
 
+use secrecy::{ExposeSecret, SecretString};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::task::JoinHandle;
 
-use crate::sandbox::spawn_unconfined;
+use crate::sandbox::ServerHome;
 
 const STDERR_BYTES: usize = 4096;
 const STDERR_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Process {
-    reaper: Child,
+    /// The reaper, if it is a child of ours.
+    reaper: Option<Child>,
     lifeline: UnixStream,
     stderr: JoinHandle<Vec<u8>>,
 }
 
 impl Process {
     /// Also gives the process's stdout and stdin.
-    pub fn spawn(mut command: Command) -> io::Result<(Self, Receiver, Sender)> {
+    pub fn spawn(home: &ServerHome, secrets: &[(String, SecretString)]) -> io::Result<(Self, Receiver, Sender)> {
         let (stdin, stdout, stderr) = (io::pipe()?, io::pipe()?, io::pipe()?);
-        command.stdin(stdin.0).stdout(stdout.1).stderr(stderr.1);
+        let streams = [stdin.0.into(), stdout.1.into(), stderr.1.into()];
+        let secrets = secrets.iter().map(|(name, value)| (name.clone(), value.expose_secret().to_owned())).collect();
         let (input, output) = (Sender::from_owned_fd(stdin.1.into())?, Receiver::from_owned_fd(stdout.0.into())?);
         let stderr = tokio::spawn(keep_end(Receiver::from_owned_fd(stderr.0.into())?));
         let (lifeline, theirs) = UnixStream::pair()?;
-        Ok((Self { reaper: spawn_unconfined(command, theirs.into())?, lifeline, stderr }, output, input))
+        Ok((Self { reaper: home.spawn(secrets, streams, theirs.into())?, lifeline, stderr }, output, input))
     }
 
     /// Ends the process, and gives the end of its stderr.
@@ -48,7 +51,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         self.stop();
-        let _ = self.reaper.wait();
+        let _ = self.reaper.as_mut().map(Child::wait);
     }
 }
 

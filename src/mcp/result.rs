@@ -3,10 +3,13 @@
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::Value;
 
+use crate::sandbox::ServerHome;
 use crate::text::cut;
 use crate::tools::Output;
 
 const CUT_NOTE: &str = "the rest was cut; ask for less";
+/// How much of the end of a failure is searched for signs of a refusal.
+const HINTED_CHARS: usize = 4096;
 
 pub fn to_output(result: CallToolResult) -> Output {
     let mut parts: Vec<String> = result.content.into_iter().map(block_text).collect();
@@ -43,6 +46,15 @@ fn block_text(block: ContentBlock) -> String {
         },
         _ => "[content that is not text was left out]".to_owned(),
     }
+}
+
+/// Adds to a failure the setting that would help, if the server's sandbox seems to be the cause.
+pub fn with_hint(mut output: Output, home: Option<&ServerHome>) -> Output {
+    if let Some(hint) = home.filter(|_| output.failed).and_then(|home| home.hint(cut::tail(&output.text, HINTED_CHARS)))
+    {
+        cut::add_note(&mut output.text, &hint);
+    }
+    output
 }
 
 pub fn limited(output: Output, limit: usize) -> Output {

@@ -1,11 +1,12 @@
 //! Starts the operator's MCP servers, each with only what it declares.
 
-use std::path::Path;
-use std::process::Command;
+use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use reqwest::Url;
 use reqwest::header::{HeaderName, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
+use tokio::task::spawn_blocking;
 
 use super::{Channel, Servers};
 use crate::config::{McpProgram, McpServer, McpTransport, Settings};
@@ -13,38 +14,44 @@ use crate::host::Host;
 use crate::net::{ConnectOptions, Endpoint};
 use crate::outcome::Ending;
 use crate::policy::Policy;
-use crate::tree;
+use crate::sandbox::{self, CheckoutLock, Confinement, ServerHome};
 
-const BASE_VARIABLES: [&str; 7] = ["HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR"];
+/// The servers that a run starts. One whose every tool the policy denies is not among them.
+fn wanted<'a>(settings: &'a Settings, policy: &'a Policy) -> impl Iterator<Item = &'a McpServer> {
+    settings.mcp.iter().filter(|server| policy.offers_server(&server.name))
+}
 
-/// A server whose every tool the policy denies is not started.
-pub async fn start(settings: &Settings, policy: &Policy, host: &Host, workspace: &Path) -> Result<Servers, Ending> {
-    let routes = settings.mcp.iter().filter(|server| policy.offers_server(&server.name)).map(|server| {
+/// The names of the programs that `start` runs outside the sandbox.
+pub fn unconfined(settings: &Settings, policy: &Policy) -> BTreeSet<String> {
+    let is_unconfined = |server: &&McpServer| server.program().is_some_and(|program| !program.sandbox.enabled);
+    wanted(settings, policy).filter(is_unconfined).map(|server| server.name.clone()).collect()
+}
+
+/// `commands` gives the confinement of the run's commands, from which each server's is derived.
+pub async fn start(
+    settings: &Settings,
+    policy: &Policy,
+    host: &Host,
+    lock: CheckoutLock,
+    commands: impl Fn() -> Confinement,
+) -> Result<Servers, Ending> {
+    let programs = wanted(settings, policy).filter_map(|server| Some((server.program()?.clone(), commands())));
+    let programs: Vec<_> = programs.collect();
+    let homes = spawn_blocking(move || ServerHome::for_each(programs, &lock)).await.map_err(sandbox::failure)?;
+    let mut homes = homes.into_iter();
+    let routes = wanted(settings, policy).filter_map(|server| {
         let route = match &server.transport {
-            McpTransport::Stdio(program) => stdio(program, host, workspace),
+            McpTransport::Stdio(program) => homes.next()?.and_then(|home| stdio(program, home, host)),
             McpTransport::Http { url, headers_env } => http(server, url, headers_env, host),
         };
-        (server, route)
+        Some((server, route))
     });
     Ok(Servers::connect(routes.collect(), |tool| policy.offers(tool)).await?)
 }
 
-fn stdio(program: &McpProgram, host: &Host, workspace: &Path) -> Result<Channel, String> {
+fn stdio(program: &McpProgram, home: ServerHome, host: &Host) -> Result<Channel, String> {
     let secrets = program.secret_env.iter().map(|name| Ok((name.clone(), secret(name, host)?)));
-    let secrets = secrets.collect::<Result<_, String>>()?;
-    let inherited = BASE_VARIABLES.iter().filter_map(|name| Some((name, host.variable(name)?.to_owned())));
-    let inherited: Vec<_> = inherited.collect();
-    let path = tree::path_outside(workspace, host.variable("PATH").unwrap_or_default());
-    let (program, workspace) = (program.clone(), workspace.to_owned());
-    let command = move || {
-        let mut command = Command::new(&program.command);
-        // Launchers such as `npx` and `python -m` prefer code in the current folder.
-        command.args(&program.args).current_dir(if program.in_workspace { &workspace } else { Path::new("/") });
-        command.env_clear().envs(inherited.clone());
-        command.env("PATH", &path).env("COUNTERFOIL_WORKSPACE", &workspace).envs(&program.env);
-        command
-    };
-    Ok(Channel::Stdio { command: Box::new(command), secrets })
+    Ok(Channel::Stdio { secrets: secrets.collect::<Result<_, String>>()?, home: Rc::new(home) })
 }
 
 fn http(server: &McpServer, url: &Url, headers_env: &[(HeaderName, String)], host: &Host) -> Result<Channel, String> {

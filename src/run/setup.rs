@@ -90,14 +90,14 @@ impl Setup<'_> {
         let Preflight { instructions, definitions, hooks, .. } =
             self.preflight(&workspace, if calls_model { models } else { Models::Unused })?;
         let routes = if calls_model { self.choose_routes(replay)? } else { Routes::default() };
-        let servers = self.start_servers(&workspace).await?;
+        let git = self.host.repository(workspace.root());
+        self.mask_exposed(&workspace)?;
+        let changes = self.watch_files(&workspace, git.clone(), acceptance.check.clone()).await?;
+        let servers = self.start_servers(&workspace, &hooks, &changes.classifier).await?;
         self.recorder.notices(&check_mcp_tools(&servers.listed, &self.policy, &definitions, &hooks)?);
         let memory = MemoryStore::open(&self.host.data_dir, workspace.clone(), self.settings.memory);
         let specs = self.offer_tools(&definitions, &servers, &memory);
 
-        let git = self.host.repository(workspace.root());
-        self.mask_exposed(&workspace)?;
-        let changes = self.watch_files(&workspace, git.clone(), acceptance.check.clone()).await?;
         let runs_commands = calls_model && (self.policy.offers(Tool::Bash) || acceptance.check.is_some());
         let confinement =
             Confinement { runs_commands, ..self.confinement(&workspace, &hooks, changes.classifier.clone()) };
@@ -178,8 +178,16 @@ impl Setup<'_> {
         Ok(checked)
     }
 
-    async fn start_servers(&mut self, workspace: &Workspace) -> Result<Servers, Ending> {
-        let servers = mcp::start(&self.settings, &self.policy, self.host, workspace.root()).await?;
+    async fn start_servers(
+        &mut self,
+        workspace: &Workspace,
+        hooks: &Hooks,
+        classifier: &Arc<Classifier>,
+    ) -> Result<Servers, Ending> {
+        self.started.unconfined_servers = mcp::unconfined(&self.settings, &self.policy);
+        let commands = || self.confinement(workspace, hooks, classifier.clone());
+        let servers = mcp::start(&self.settings, &self.policy, self.host, self.lock.clone(), commands).await?;
+        self.hidden.extend(servers.private_folders());
         self.recorder.notices(&servers.notices);
         self.started.other_providers.extend_from_slice(&servers.recipients);
         Ok(servers)

@@ -138,6 +138,7 @@ impl Grants {
             |paths: &[PathBuf]| paths.iter().filter_map(|path| finder.follow(path)).collect::<Vec<_>>();
         let (extra_write, extra_read) = (follow_all(&confinement.extra_write), follow_all(&confinement.extra_read));
         extra_write.into_iter().for_each(|path| plan.set(path, Visibility::Write));
+        let hides_checkout = workspace == Visibility::Hidden;
         plan.set(context.workspace(), workspace);
 
         let mut reading = finder.of_job(environment, home.as_deref(), top);
@@ -150,6 +151,9 @@ impl Grants {
         named.for_each(|(_, path)| drop(finder.follow(Path::new(path))));
         hidden.iter().for_each(|path| plan.hide(path.clone()));
         plan.hide(context.folder.path().to_owned());
+        if hides_checkout {
+            plan.hide(top.clone());
+        }
 
         let (links, environment) = (BTreeSet::new(), environment.clone());
         let mut grants = Grants {

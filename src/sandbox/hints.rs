@@ -12,11 +12,11 @@ use crate::config::WorkspaceAccess;
 use crate::git::Repository;
 use crate::tree;
 
-const NO_NETWORK: &str = "could not resolve|couldn't resolve|name resolution|network is unreachable|enetunreach|\
+pub const NO_NETWORK: &str = "could not resolve|couldn't resolve|name resolution|network is unreachable|enetunreach|\
     eai_again|enotfound";
-const NO_LISTENER: &str = "connection refused|econnrefused|couldn't connect";
-const REFUSED: &str = "permission denied|operation not permitted|eacces|eperm|read-only file system|erofs";
-const ABSENT: &str = "no such file|enoent|not found";
+pub const NO_LISTENER: &str = "connection refused|econnrefused|couldn't connect";
+pub const REFUSED: &str = "permission denied|operation not permitted|eacces|eperm|read-only file system|erofs";
+pub const ABSENT: &str = "no such file|enoent|not found";
 const NETWORK_CLOSED: &str = "the network is closed; the operator can list a host or a registry in `[sandbox] hosts`";
 const NOT_BY_PROXY: &str = "names resolve only through the proxy in $HTTPS_PROXY; for a program that knows no proxy, \
     the operator can list NAME:PORT in `[sandbox] services`";
@@ -75,7 +75,7 @@ pub fn for_failure(output: &str, context: &SandboxContext, view: &View) -> Optio
 }
 
 /// Whether `lower`, a text in lower case, holds one of the `signs`, which `|` separates.
-fn says(lower: &str, signs: &str) -> bool {
+pub fn says(lower: &str, signs: &str) -> bool {
     signs.split('|').any(|sign| lower.contains(sign))
 }
 
@@ -102,8 +102,7 @@ fn about_files(output: &str, context: &SandboxContext, view: &View) -> Option<St
         if !is_absent && !says(&lower, REFUSED) {
             continue;
         }
-        let words = line.split(|c: char| c.is_whitespace() || "'\"`‘’:,()[]".contains(c));
-        for word in words.filter(|word| !word.is_empty()) {
+        for word in words_of(line) {
             let mention = Mention { line, lower: &lower, word, path: tree::resolve(&context.workspace().join(word)) };
             match mention.why_hidden(context, view).map(Cause::Sandbox).or_else(|| mention.why_closed(context, view)) {
                 Some(Cause::Sandbox(hint)) => return Some(hint),
@@ -114,6 +113,11 @@ fn about_files(output: &str, context: &SandboxContext, view: &View) -> Option<St
     }
     let is_read_only = context.confinement.access == WorkspaceAccess::Read;
     (is_read_only && !has_other_cause && says(&output.to_lowercase(), REFUSED)).then(|| READ_ONLY.into())
+}
+
+/// The parts of a line that may be paths.
+pub fn words_of(line: &str) -> impl DoubleEndedIterator<Item = &str> {
+    line.split(|c: char| c.is_whitespace() || "'\"`‘’:,()[]".contains(c)).filter(|word| !word.is_empty())
 }
 
 /// A word in an error message, taken as a path.

@@ -11,6 +11,7 @@ use super::access_plan::{AccessPlan, Link, Mechanism, Visibility};
 use super::checkout::StoredPath;
 use super::doors::{Doors, HOSTS_FILE};
 use super::grants::{Grants, SandboxContext};
+use super::program::{Program, Streams};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LaunchSpec {
@@ -57,6 +58,10 @@ impl LaunchSpec {
             shell: context.shell.clone(),
             variables: environment.variables.into_iter().collect(),
         }
+    }
+
+    pub fn program(&self, program: &Program, streams: Streams) -> Command {
+        program.command(&self.workspace, &self.variables, streams)
     }
 
     pub fn shell(&self, script: &std::ffi::OsStr) -> Command {

@@ -26,6 +26,7 @@ pub fn confinement(
     connections: ConnectionLog,
 ) -> Confinement {
     let (rules, policy) = (&settings.sandbox, Policy::new(settings));
+    let of_servers = settings.mcp.iter().filter_map(|server| Some(&server.program()?.sandbox));
     Confinement {
         enabled: rules.enabled,
         runs_commands: true,
@@ -36,6 +37,7 @@ pub fn confinement(
         gateway: Gateway::new(rules.reachable.clone(), None, connections, host.environment.clone()),
         extra_read: rules.read.clone(),
         extra_write: rules.write.clone(),
+        granted_to_others: of_servers.flat_map(|grants| grants.read.iter().chain(&grants.write)).cloned().collect(),
         exposed: rules.expose.iter().map(|name| workspace.join(name)).collect(),
         hidden,
         in_use: settings.key_files().chain([host.data_dir.clone()]).collect(),

@@ -20,6 +20,7 @@ mod load;
 mod logins;
 #[cfg(any(target_os = "macos", test))]
 mod macos;
+mod program;
 mod proxy_settings;
 mod reach;
 mod registries;
@@ -27,6 +28,7 @@ mod repair;
 mod repositories;
 mod running;
 mod scan;
+mod server;
 mod signals;
 mod state;
 mod toolchains;
@@ -59,6 +61,7 @@ pub use load::{checkout_lock, confinement, failure, read_denied_by, share_checko
 use macos as platform;
 pub use platform::supervise_if_asked;
 use running::Running;
+pub use server::ServerHome;
 use state::{Launch, SandboxState};
 
 /// How much of the end of a command's output is searched for signs of a refusal.
@@ -79,6 +82,8 @@ pub struct Confinement {
     pub gateway: Gateway,
     pub extra_read: Vec<PathBuf>,
     pub extra_write: Vec<PathBuf>,
+    /// What other sandboxes of the run may read or write. The private folder is made elsewhere.
+    pub granted_to_others: Vec<PathBuf>,
     /// The secrets files that commands may read.
     pub exposed: Vec<PathBuf>,
     /// Paths that no command may read or change. They need not exist yet.
@@ -324,6 +329,6 @@ pub fn harden_runner() -> io::Result<()> {
 }
 
 /// Starts a program of the operator's, unconfined. It and all that it starts end when `lifeline` is shut.
-pub fn spawn_unconfined(program: Command, lifeline: std::os::fd::OwnedFd) -> io::Result<std::process::Child> {
+fn spawn_unconfined(program: Command, lifeline: std::os::fd::OwnedFd) -> io::Result<std::process::Child> {
     platform::spawn_below_reaper(program, lifeline)
 }

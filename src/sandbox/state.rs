@@ -96,6 +96,11 @@ impl SandboxState {
         Ok(state)
     }
 
+    /// For a sandbox that needs the chosen mechanism, and no view of the checkout.
+    pub fn into_parts(self) -> (Supervisor, SandboxContext) {
+        (self.supervisor, self.context)
+    }
+
     fn choose_mechanism(&mut self) -> Result<(), SandboxError> {
         let mut reasons = Vec::new();
         if self.context.confinement.enabled {
@@ -368,7 +373,8 @@ impl SandboxState {
 fn private_folder(confinement: &Confinement, top: &Path) -> Result<PrivateFolder, SandboxError> {
     let is_written = |root: &Path| {
         let root = tree::resolve(root);
-        root.starts_with(top) || confinement.extra_write.iter().any(|extra| root.starts_with(tree::resolve(extra)))
+        let mut granted = confinement.extra_write.iter().chain(&confinement.granted_to_others);
+        root.starts_with(top) || granted.any(|extra| root.starts_with(tree::resolve(extra)))
     };
     let roots = [confinement.temp_root.as_path(), Path::new("/tmp"), Path::new("/var/tmp")];
     let root = roots.into_iter().find(|root| !is_written(root)).unwrap_or(&confinement.temp_root);

@@ -25,7 +25,7 @@ while read -r line; do
     *'"env"'*) env >"${0%/*}/server.env"; say "in $PWD with $TRACKER_LOGIN" ;;
     *'"long"'*) say "$(seq -s ' row ' 50000)" ;;
     *'"exit"'*) exit 1 ;;
-    *'"spawn"'*) set -m; sleep 600 & echo $$ $! >"${0%/*}/server.pids"; say spawned ;;
+    *'"spawn"'*) exec 9>"${0%/*}/server.lock"; flock 9; set -m; sleep 600 & say spawned ;;
   esac
 done
 "#;
@@ -33,10 +33,11 @@ done
 /// A job with the server `tiny`, with `extra` lines after its table.
 fn tiny(jurisdiction: &str, extra: &str) -> Job {
     let job = Job::new();
-    let script = job.root.join("server.sh");
+    let script = job.root.join("tiny/server.sh");
     let table =
         format!("[[mcp]]\nname = 'tiny'\njurisdiction = '{jurisdiction}'\ncommand = 'bash'\nargs = [{script:?}]");
-    job.write("../server.sh", SERVER).write(CONFIG, format!("{table}\n{extra}"));
+    job.write("../tiny/server.sh", SERVER)
+        .write(CONFIG, format!("{table}\nsandbox.write = [{:?}]\n{extra}", job.root.join("tiny")));
     job
 }
 
@@ -49,7 +50,7 @@ fn call(tool: &str) -> Reply {
 }
 
 fn was_called(job: &Job) -> bool {
-    job.read("../server.log").contains("tools/call")
+    job.read("../tiny/server.log").contains("tools/call")
 }
 
 fn offered(model: &Model) -> Vec<String> {
@@ -88,7 +89,7 @@ fn a_restriction_with_a_slip_never_leaves_the_tool_open() {
     for name in ["mcp__Tiny__Say-Hello", "mcp__TINY"] {
         let job = allowed(&rule("deny", name));
         job.play([call("say_hello")], &[]);
-        assert!(!job.path("../server.log").exists() || !was_called(&job), "{name}");
+        assert!(!job.path("../tiny/server.log").exists() || !was_called(&job), "{name}");
     }
     let agent = "---\nname: a\ndisallowedTools: mcp__tiny__spwan\n---\n";
     let hook = json!({"hooks": {"PreToolUse": [{"matcher": "mcp__tiny__spwan", "hooks": [{"type": "command", "command": "exit 2"}]}]}});
@@ -119,7 +120,7 @@ fn a_hook_for_a_whole_server_guards_its_tools() {
 fn read_only_starts_no_server() {
     let (job, model) = (allowed(""), Model::script([call("say_hello"), Reply::done()]));
     job.run(&model, &["--policy", "read-only"]);
-    assert!(offered(&model).is_empty() && !job.path("../server.log").exists());
+    assert!(offered(&model).is_empty() && !job.path("../tiny/server.log").exists());
 }
 
 #[test]
@@ -129,7 +130,7 @@ fn a_server_outside_the_allowed_jurisdictions_blocks_the_run_before_it_starts() 
     job.configure(&model, &format!("jurisdiction = 'local'\n{}", job.read(CONFIG)));
     let run = Run::of(&mut job.configured(&["--policy", "strict-local"]));
     assert_eq!(run.shown(&screens, "a server in the US under strict-local").code, 3);
-    assert!(model.requests().is_empty() && !job.path("../server.log").exists());
+    assert!(model.requests().is_empty() && !job.path("../tiny/server.log").exists());
     assert_screens!(screens);
 }
 
@@ -178,13 +179,13 @@ fn a_server_that_does_not_start_ends_the_run_or_is_an_exception() {
         (SERVER, "secret_env = ['TRACKER_LOGIN']", "TRACKER_LOGIN is not set"),
     ] {
         let (job, model) = (allowed(extra), Model::script([Reply::done()]));
-        let run = job.write("../server.sh", script).run(&model, &["--export", "../out"]);
+        let run = job.write("../tiny/server.sh", script).run(&model, &["--export", "../out"]);
         assert_eq!(run.says(notice).ended("error", 1)["code"], "mcp");
         assert!(model.requests().is_empty());
         assert!(job.report("../out")["outcome"]["message"].as_str().unwrap().contains("`tiny`"));
 
         let job = allowed(&format!("{extra}\noptional = true"));
-        let run = job.write("../server.sh", script).play([], &["--export", "../out"]);
+        let run = job.write("../tiny/server.sh", script).play([], &["--export", "../out"]);
         run.says("`tiny`").says(notice).ended("completed", 0);
         assert!(job.read("../out/evidence/report.html").contains("Optional MCP servers were unavailable: tiny."));
     }
@@ -197,10 +198,10 @@ fn a_server_gets_only_what_it_declares_and_its_secret_is_redacted() {
     let variables =
         [("COUNTERFOIL_API_KEY", "our-own-key"), ("OTHER", "undeclared"), ("TRACKER_LOGIN", "plum-orchard")];
     let run = Run::of(job.agent(&model, &[]).envs(variables));
-    let seen = job.read("../server.env");
+    let seen = job.read("../tiny/server.env");
     assert!(seen.contains("COLOUR=green") && !seen.contains("our-own-key") && !seen.contains("undeclared"), "{seen}");
     assert!(run.results()[0].starts_with("in / with "), "{run:?}");
-    assert_eq!(job.files_holding("plum-orchard"), [job.root.join("server.env")]);
+    assert_eq!(job.files_holding("plum-orchard"), [job.root.join("tiny/server.env")]);
     assert!(!format!("{run:?}{:?}", model.requests()).contains("plum-orchard"));
 }
 
@@ -216,9 +217,18 @@ fn a_program_is_not_looked_for_in_the_checkout() {
 
 #[test]
 fn no_process_is_left() {
-    let job = allowed("");
-    assert_eq!(job.play([call("spawn")], &[]).results(), ["spawned"]);
-    assert_eq!(job.sh("for pid in $(<../server.pids); do kill -0 $pid || echo gone; done"), "gone\ngone\n");
+    for extra in ["", "sandbox.enabled = false"] {
+        let job = allowed(extra);
+        assert_eq!(job.play([call("spawn")], &[]).results(), ["spawned"]);
+        // The server and its child both hold the lock.
+        job.sh("test -f ../tiny/server.lock; flock -n ../tiny/server.lock true");
+    }
+}
+
+#[test]
+fn a_server_is_found_dead_though_its_child_holds_its_output() {
+    let run = allowed("").play(["spawn", "exit"].map(call), &[]);
+    run.says("has stopped").ended("error", 1);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The conditions under which a run starts, and how it ends.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -32,6 +32,9 @@ pub struct SessionStarted {
     pub other_providers: Vec<Recipient>,
     pub limits: Option<Limits>,
     pub sandbox: Option<SandboxFacts>,
+    /// The MCP servers whose programs ran outside the sandbox.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unconfined_servers: BTreeSet<String>,
     /// The configuration, policies and instructions in force.
     pub sources: Vec<Source>,
     /// The commit that `--trusted-ref` named.
@@ -64,6 +67,7 @@ impl SessionStarted {
             other_providers: Vec::new(),
             limits: None,
             sandbox: None,
+            unconfined_servers: BTreeSet::new(),
             sources: Vec::new(),
             trusted_commit: None,
             hooks: BTreeMap::new(),

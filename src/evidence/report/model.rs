@@ -114,6 +114,8 @@ pub struct Exceptions {
     pub withheld: usize,
     /// The optional MCP servers that the work went on without.
     pub servers_lost: BTreeSet<String>,
+    /// The MCP servers whose programs ran outside the sandbox.
+    pub servers_unconfined: BTreeSet<String>,
     /// Asked whether its answer delivers the task, the model said neither yes nor no.
     pub unconfirmed: bool,
     pub pipeline_changed: usize,

@@ -266,6 +266,7 @@ impl Tally {
             sensitive,
             withheld: actions.iter().filter(|action| action.status == Some(ToolStatus::Withheld)).count(),
             servers_lost: self.servers_lost,
+            servers_unconfined: runs().flat_map(|run| &run.unconfined_servers).cloned().collect(),
             unconfirmed: self.unconfirmed,
             pipeline_changed: noted(Concern::Pipeline),
             git_hooks_changed: noted(Concern::GitHook),

@@ -13,13 +13,17 @@ use rustix::process::{self, Pid};
 
 use super::family::{self, Deaths};
 use super::message_socket::MessageSocket;
+use super::reaper::spawn_below_reaper;
 use super::supervisor::{READY, RUN};
 use crate::sandbox::launch_spec::LaunchSpec;
+use crate::sandbox::program::Program;
 use crate::sandbox::running::ExitReport;
 use crate::sandbox::signals;
 
 /// This is more than the longest command that the runner sends as text.
-const MESSAGE_BYTES: usize = 128 << 10;
+pub const MESSAGE_BYTES: usize = 128 << 10;
+/// Starts a message that is a `Program` as JSON, in place of a script.
+const RUN_PROGRAM: &[u8] = b"{";
 
 struct Shell {
     pid: Pid,
@@ -49,6 +53,10 @@ pub fn serve(spec: &LaunchSpec, runner: &MessageSocket) -> io::Result<()> {
         }
         if ready[0] {
             let (message, attached) = runner.receive(&mut buffer)?;
+            if message.starts_with(RUN_PROGRAM) {
+                start_program(spec, &serde_json::from_slice(message)?, attached)?;
+                continue;
+            }
             let Some(script) = message.strip_prefix(RUN) else { return Ok(()) };
             shells.extend(start(spec, OsStr::from_bytes(script), attached));
         }
@@ -63,6 +71,16 @@ fn report_deaths(deaths: &Deaths, shells: &mut Vec<Shell>) {
     for (lifeline, status) in ended {
         let _ = rustix::io::write(lifeline, &ExitReport { status, others_live }.to_bytes());
     }
+}
+
+/// The program has a reaper, so nothing that it started keeps its streams open once it has exited.
+fn start_program(spec: &LaunchSpec, program: &Program, attached: Vec<OwnedFd>) -> io::Result<()> {
+    let [lifeline, streams @ ..]: [OwnedFd; 4] = attached.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
+    let stderr = streams[2].try_clone()?;
+    if let Err(error) = spawn_below_reaper(spec.program(program, streams), lifeline) {
+        let _ = rustix::io::write(stderr, format!("cannot run {}: {error}", program.path.display()).as_bytes());
+    }
+    Ok(())
 }
 
 fn start(spec: &LaunchSpec, script: &OsStr, attached: Vec<OwnedFd>) -> Option<Shell> {

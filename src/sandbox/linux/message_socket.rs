@@ -10,7 +10,7 @@ use rustix::net::{
     SendFlags, SocketFlags, SocketType, recvmsg, sendmsg, socketpair,
 };
 
-const MOST_DESCRIPTORS: usize = 3;
+const MOST_DESCRIPTORS: usize = 4;
 
 /// Each message arrives whole. An empty one means that the other end has gone.
 pub struct MessageSocket(pub OwnedFd);

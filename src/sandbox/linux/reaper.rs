@@ -1,4 +1,4 @@
-//! The reaper: a fork of the runner that is the parent of one hook or MCP server.
+//! The reaper: a fork of the runner, or of a launcher, that is the parent of one hook or MCP server.
 //!
 //! It is a subreaper, so whatever the program starts stays below it. It kills all of that when the program exits or
 //! its lifeline to the runner closes, as it does even when the runner is killed. The runner has threads, so nothing

@@ -3,18 +3,20 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
+use super::launcher::MESSAGE_BYTES;
 use super::message_socket::MessageSocket;
 use super::supervisor::{ARGUMENT, READY, RUN, SPEC_FILE, START, STOP, STOP_AND_TELL};
 use super::{Entrance, PATIENCE};
 use crate::config::NetworkGrants;
 use crate::sandbox::launch_spec::LaunchSpec;
+use crate::sandbox::program::{Program, Streams};
 use crate::sandbox::running::Started;
 
 pub struct Supervisor {
@@ -80,6 +82,17 @@ impl Supervisor {
             let descriptors = [lifeline.as_fd(), output.as_fd()].into_iter().chain(stdin.as_ref().map(File::as_fd));
             launcher.send(&[RUN, script.as_bytes()], &descriptors.collect::<Vec<_>>()).map(|()| None)
         })
+    }
+
+    /// The program, and all that it starts, ends when `lifeline` is shut. Its reaper is no child of ours.
+    pub fn launch_program(&self, program: &Program, streams: Streams, lifeline: OwnedFd) -> io::Result<Option<Child>> {
+        let launcher = self.launcher.as_ref().ok_or(io::ErrorKind::NotConnected)?;
+        let message = serde_json::to_vec(program)?;
+        if message.len() > MESSAGE_BYTES {
+            return Err(io::Error::other(format!("its arguments and variables pass {} KiB", MESSAGE_BYTES >> 10)));
+        }
+        let descriptors: Vec<_> = [&lifeline].into_iter().chain(&streams).map(AsFd::as_fd).collect();
+        launcher.send(&[&message], &descriptors).map(|()| None)
     }
 
     /// Returns once every command's process is gone.

@@ -36,8 +36,7 @@ impl Jail {
         let proxy_port = spec.doors.proxy.map(|proxy| proxy.port());
         let mut arguments = vec![SANDBOX_EXEC.into()];
         arguments.extend(profile::arguments(&spec.plan, &spec.private.join("tmp"), spec.network, proxy_port, &mark));
-        // The last word is the script's `$0`, since sandbox-exec cannot set `argv[0]`.
-        let words = [shell.get_program()].into_iter().chain(shell.get_args()).chain([OsStr::new("bash")]);
+        let words = [shell.get_program()].into_iter().chain(shell.get_args());
         arguments.extend(words.map(OsStr::to_owned));
         let variables = shell.get_envs().filter_map(|(name, value)| Some([name, value?].join(OsStr::new("="))));
         Ok(Jail {

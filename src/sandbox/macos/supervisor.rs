@@ -3,8 +3,9 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use super::entrance::Entrance;
@@ -14,6 +15,7 @@ use crate::config::NetworkGrants;
 use crate::sandbox::Confinement;
 use crate::sandbox::access_plan::Mechanism;
 use crate::sandbox::launch_spec::LaunchSpec;
+use crate::sandbox::program::{Program, Streams};
 use crate::sandbox::running::Started;
 
 pub const BEST: Mechanism = Mechanism::Seatbelt;
@@ -57,10 +59,19 @@ impl Supervisor {
         let spec = self.0.as_ref().ok_or(io::ErrorKind::NotConnected)?;
         Started::by(|lifeline, output| {
             let mut shell = spec.shell(script.as_ref());
+            // The last word is the script's `$0`, since sandbox-exec cannot set `argv[0]`.
+            shell.arg("bash");
             shell.stdin(stdin.map_or_else(Stdio::null, Stdio::from)).stdout(output.try_clone()?).stderr(output);
             let jail = spec.mechanism.map(|_| Jail::new(spec, &shell)).transpose()?;
             spawn_in(shell, lifeline.into(), jail).map(Some)
         })
+    }
+
+    pub fn launch_program(&self, program: &Program, streams: Streams, lifeline: OwnedFd) -> io::Result<Option<Child>> {
+        let spec = self.0.as_ref().ok_or(io::ErrorKind::NotConnected)?;
+        let command = spec.program(program, streams);
+        let jail = Jail::new(spec, &command)?;
+        spawn_in(command, lifeline, Some(jail)).map(Some)
     }
 
     pub fn stop(&mut self) -> io::Result<()> {

@@ -14,6 +14,7 @@ mod mirror;
 mod processes;
 mod registries;
 mod repositories;
+mod servers;
 mod settings;
 mod sockets;
 mod start;

@@ -18,6 +18,7 @@ pub enum Exception {
     CheckChanged,
     TestsChanged,
     OutsidePatch,
+    ServersUnconfined,
     NetworkOpen,
     ConnectionsRefused,
     Denied,
@@ -190,6 +191,17 @@ pub(super) const ROWS: &[Row] = &[
         }),
         in_summary: InSummary::Count { place: 4, text: "Optional MCP servers that were unavailable" },
         in_fleet: ("An optional MCP server was unavailable", "The work went on without it."),
+    },
+    Row {
+        exception: Exception::ServersUnconfined,
+        severity: Severity::Warning,
+        count: |found| found.servers_unconfined.len() as u64,
+        in_report: InReport::Computed(|report| {
+            let servers = Vec::from_iter(report.exceptions.servers_unconfined.clone()).join(", ");
+            both(format!("MCP servers ran outside the sandbox: {servers}."), "They had all the rights of the job.")
+        }),
+        in_summary: InSummary::Count { place: 9, text: "MCP servers that ran outside the sandbox" },
+        in_fleet: ("An MCP server ran outside the sandbox", "It had all the rights of the job."),
     },
     Row {
         exception: Exception::Sensitive,

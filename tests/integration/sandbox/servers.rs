@@ -1,0 +1,212 @@
+//! MCP servers in sandboxes of their own.
+
+use serde_json::json;
+
+use super::hosts::{Host, Kind, PRIVATE};
+use crate::support::{CONFIG, EDIT, Job, Model, Reply, Run, rule};
+
+on_each_host! {
+    a_server_gets_a_home_and_nothing_of_the_job,
+    a_server_reads_the_workspace_as_commands_may,
+    grants_open_folders_and_never_what_is_hidden,
+    a_servers_secret_and_home_are_its_own,
+    a_server_reaches_a_port_only_with_the_network,
+    #[ignore = "needs mcp-server-everything"] the_reference_server_needs_no_grant,
+}
+
+/// Its tool runs the script that is its argument of the given number, and fails with it.
+const SERVER: &str = r#"
+answer() { printf '{"jsonrpc":"2.0","id":%s,"result":%s}\n' "$id" "$1"; }
+while read -r line; do
+  [[ $line =~ \"id\":([0-9]+) ]] || continue
+  id=${BASH_REMATCH[1]}
+  case $line in
+    *'"initialize"'*) answer '{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"tiny","version":"1"}}' ;;
+    *tools/list*) answer '{"tools":[{"name":"step","inputSchema":{}}]}' ;;
+    *tools/call*)
+      [[ $line =~ \"number\":([0-9]+) ]]
+      steps=("$@")
+      said=$(bash -ec "${steps[BASH_REMATCH[1]]}" 2>&1 </dev/null) && failed=false || failed=true
+      answer "{\"isError\":$failed,\"content\":[{\"type\":\"text\",\"text\":\"failed=$failed $(tr -d '\\"' <<<"$said" | tr '\n\t' '  ')\"}]}" ;;
+  esac
+done
+"#;
+
+/// Declares a server whose tool runs one of `steps`. `extra` follows its table.
+fn declare(job: &Job, name: &str, steps: &[&str], extra: &str) -> String {
+    let script = job.write("../server.sh", SERVER).root.join("server.sh").display().to_string();
+    let steps = steps.iter().map(|step| step.replace("ROOT", &job.root.to_string_lossy()));
+    let args: Vec<_> = [script].into_iter().chain(steps).collect();
+    let extra = extra.replace("ROOT", &job.root.to_string_lossy());
+    let allowed = rule("allow", &format!("mcp__{name}"));
+    format!("[[mcp]]\nname = '{name}'\njurisdiction = 'local'\ncommand = 'bash'\nargs = {args:?}\n{extra}\n{allowed}\n")
+}
+
+fn step(server: &str, number: usize) -> Reply {
+    Reply::call(&format!("mcp__{server}__step"), json!({ "number": number }))
+}
+
+/// Runs each step, after a command so that the commands' view is in force, and compares each result.
+#[track_caller]
+fn check(host: &Host, extra: &str, steps: &[(&str, &str)], variables: &[(&str, String)]) {
+    let scripts: Vec<_> = steps.iter().map(|(script, _)| *script).collect();
+    host.job.write(CONFIG, declare(&host.job, "tiny", &scripts, extra));
+    let all = || (0..steps.len()).map(|number| step("tiny", number));
+    let run = host.play(all().chain([Reply::bash("true")]).chain(all()), &EDIT, variables);
+    run.ended("completed", 0);
+    let mut results = run.results();
+    results.remove(steps.len());
+    assert_eq!(results.len(), 2 * steps.len());
+    for ((script, expected), result) in steps.iter().cycle().zip(results) {
+        assert!(result.contains(expected), "{script}: {result}");
+    }
+}
+
+const WORKS: &str = "failed=false";
+const FAILS: &str = "failed=true";
+
+fn a_server_gets_a_home_and_nothing_of_the_job(host: &Host) {
+    host.job.write("../home/notes", PRIVATE).write("../home/.ssh/id_ed25519", PRIVATE).write("file", PRIVATE);
+    let steps = [
+        ("echo kept >~/state; echo kept >$TMPDIR/state; git --version; test $PWD = /", WORKS),
+        ("cat $COUNTERFOIL_WORKSPACE/file", "`sandbox.workspace = \"read\"`"),
+        ("cat ROOT/home/notes", "`sandbox.read`"),
+        ("cat ROOT/home/.ssh/id_ed25519", "no grant opens it"),
+        ("touch ROOT/workspace/new", FAILS),
+    ];
+    check(host, "", &steps, &[]);
+    assert_eq!(host.job.sh("ls -A ../tmp; ls ../home"), "notes\n");
+}
+
+fn a_server_reads_the_workspace_as_commands_may(host: &Host) {
+    host.job.write(".env", PRIVATE).write("hr/pay.csv", PRIVATE).write("src/lib.rs", "");
+    host.job.sh(&format!("git config http.extraheader 'Authorization: {PRIVATE}'"));
+    let steps = [
+        ("cat file src/lib.rs", "failed=false one"),
+        ("grep -rs orchard . ROOT/.counterfoil-kept*", FAILS),
+        ("echo two >$PWD/file", "which the server cannot write"),
+        ("touch src/new", FAILS),
+    ];
+    check(host, "in_workspace = true\n[classification]\npaths = ['hr/**']", &steps, &[]);
+    assert_eq!(host.job.read(".env"), PRIVATE);
+}
+
+fn grants_open_folders_and_never_what_is_hidden(host: &Host) {
+    let job = &host.job;
+    job.write("../home/notes", "open").write("../home/.aws/credentials", PRIVATE).write("../out/old", "");
+    job.write("../home/outputs", PRIVATE).write("file", PRIVATE);
+    let steps = [
+        ("cat ROOT/home/notes; echo new >ROOT/out/new", "failed=false open"),
+        ("touch ROOT/home/notes", "`sandbox.write`"),
+        ("grep -rs orchar[d] ROOT/home ROOT/workspace", FAILS),
+        ("grep -rs 'PRIVATE KE[Y]' ROOT/home", FAILS),
+        ("grep -rs SessionStarte[d] ROOT/home", FAILS),
+        ("test -z $(ls -A ROOT/tmp)", WORKS),
+    ];
+    let variables = [("GITHUB_OUTPUT", job.root.join("home/outputs").display().to_string())];
+    check(host, "sandbox = { read = ['ROOT'], write = ['ROOT/out'] }", &steps, &variables);
+    assert_eq!(job.read("../out/new"), "new\n");
+    assert!(!job.files_holding("PRIVATE KEY").is_empty() && !job.files_holding("SessionStarted").is_empty());
+}
+
+fn a_servers_secret_and_home_are_its_own(host: &Host) {
+    let job = &host.job;
+    let search = "pid=$(<ROOT/shared/pid); cat /proc/$pid/{environ,cmdline} ROOT/tmp/*/{*.json,home/*} 2>/dev/null | \
+        grep -ac 'cherry-orchar[d]' || true";
+    let keep = "echo $PPID >ROOT/shared/pid; echo $LOGIN >~/token; grep -c orchar[d] ~/token";
+    let keeper = declare(job, "keeper", &[keep], "secret_env = ['LOGIN']\nsandbox.write = ['ROOT/shared']");
+    let other = declare(job, "other", &[search], "sandbox.read = ['ROOT/shared']");
+    let open = format!("[sandbox]\nread = {:?}\n", ["tmp", "shared"].map(|name| job.root.join(name)));
+    job.write("../shared/pid", "").write(CONFIG, open + &keeper + &other);
+    let command = Reply::bash(&search.replace("ROOT", &job.root.to_string_lossy()));
+    let model = Model::with({
+        let (root, calls) = (job.root.join("tmp"), [step("keeper", 0), step("other", 0), command, Reply::done()]);
+        move |turn, _| {
+            let specs = std::fs::read_dir(&root).unwrap().map(|it| it.unwrap().path().join("launch-spec.json"));
+            let specs: Vec<_> = specs.filter_map(|spec| std::fs::read_to_string(spec).ok()).collect();
+            let as_numbers = serde_json::to_string(b"LOGIN").unwrap();
+            assert!(specs.len() >= 2 && !specs.iter().any(|it| it.contains("LOGIN") || it.contains(&as_numbers)));
+            calls[turn].clone()
+        }
+    });
+    let run = Run::of(host.agent(&model, &EDIT).env("LOGIN", "cherry-orchard"));
+    run.ended("completed", 0);
+    let results = run.results();
+    assert_eq!(results[..2], ["failed=false 1 ", "failed=false 0 "]);
+    assert!(results[2].starts_with("0\n"), "{results:?}");
+    assert!(job.files_holding("cherry-orchard").is_empty());
+}
+
+fn a_server_reaches_a_port_only_with_the_network(host: &Host) {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let connect = format!("echo >/dev/tcp/127.0.0.1/{}", listener.local_addr().unwrap().port());
+    check(host, "[sandbox]\nnetwork = true", &[(&connect, "`sandbox.network = true`")], &[]);
+    assert!(listener.accept().is_err());
+    check(host, "sandbox.network = true", &[(&connect, WORKS)], &[]);
+}
+
+fn the_reference_server_needs_no_grant(host: &Host) {
+    let table = "[[mcp]]\nname = 'all'\njurisdiction = 'local'\ncommand = 'mcp-server-everything'";
+    host.job.write(CONFIG, format!("{table}\n{}", rule("allow", "mcp__all")));
+    let run = host.play([Reply::call("mcp__all__get-sum", json!({"a": 19, "b": 23}))], &[], &[]);
+    assert!(run.code == 0 && run.results()[0].contains("42"), "{run:?}");
+}
+
+#[test]
+fn an_unconfined_server_is_an_exception_and_needs_no_sandbox() {
+    let host = Host::new(Kind::Neither, String::new());
+    let job = host.job.write("../home/notes", "open");
+    let play = |extra: &str| {
+        job.write(CONFIG, declare(job, "tiny", &["cat ~/notes"], extra) + &rule("deny", "bash")).sh("rm -rf ../out");
+        host.play([step("tiny", 0)], &["--export", "../out"], &[])
+    };
+    play("").says("`sandbox.enabled = false`").ended("error", 1);
+    assert_eq!(job.report("../out")["exceptions"]["servers_unconfined"], json!([]));
+    for extra in ["sandbox.enabled = false", "[sandbox]\nenabled = false"] {
+        assert_eq!(play(extra).results(), ["failed=false open "]);
+        assert_eq!(job.report("../out")["exceptions"]["servers_unconfined"], json!(["tiny"]));
+        assert!(job.read("../out/evidence/report.html").contains("MCP servers ran outside the sandbox: tiny."));
+    }
+}
+
+#[test]
+fn a_policys_limits_bind_every_server_but_its_own() {
+    for (grant, limit, key) in [
+        ("enabled = false", "enabled = true", "enabled"),
+        ("enabled = false", "network = false", "enabled"),
+        ("read = ['ROOT/home']", "read = ['/usr/share']", "read"),
+        ("write = ['ROOT/home']", "write = []", "write"),
+    ] {
+        let job = Job::new();
+        let server =
+            declare(job.write("../home/notes", "open"), "tiny", &["cat ROOT/home/notes"], &format!("sandbox.{grant}"));
+        let limit = format!("[sandbox]\n{limit}\n");
+        let play = || job.play([step("tiny", 0)], &["--policy", "../policy.toml"]);
+        job.write(CONFIG, &server).write("../policy.toml", &limit);
+        assert!(play().says(&format!("asks for more in `sandbox.{key}`")).results()[0].contains(FAILS));
+        job.write(CONFIG, "").write("../policy.toml", limit + &server);
+        assert!(play().results()[0].contains(WORKS), "{grant}");
+    }
+}
+
+#[test]
+fn a_server_that_cannot_start_is_told_which_setting_helps() {
+    for (script, extra, words) in [
+        ("cat ROOT/home/notes", "", "`sandbox.read`"),
+        ("echo getaddrinfo EAI_AGAIN >&2", "", "`sandbox.network = true`"),
+        ("exit 1", "", "`enabled = false`"),
+        ("true", "sandbox.write = ['ROOT/workspace/out']", "which is in the checkout"),
+        ("true", "sandbox.write = ['/']", "holds every temporary folder"),
+        ("true", "sandbox.read = ['notes']", "write the full path"),
+        ("true", "sandbox.workspace = 'write'", "`none`, `read`"),
+        ("true", "in_workspace = true\nsandbox.workspace = 'none'", "remove one of the two"),
+    ] {
+        let job = Job::new();
+        let table = format!(
+            "[[mcp]]\nname = 'a'\njurisdiction = 'local'\ncommand = 'bash'\nargs = ['-c', '{script}']\n{extra}"
+        );
+        job.write("../home/notes", "").write(CONFIG, table.replace("ROOT", &job.root.to_string_lossy()));
+        assert_eq!(job.play([], &[]).says(words).code, 1);
+    }
+}
