@@ -1,9 +1,11 @@
 //! MCP servers in sandboxes of their own.
 
+use std::process::Stdio;
+
 use serde_json::json;
 
 use super::hosts::{Host, Kind, PRIVATE};
-use crate::support::{CONFIG, EDIT, Job, Model, Reply, Run, rule};
+use crate::support::{CONFIG, EDIT, Job, Model, Reply, Run, rule, wait_until};
 
 on_each_host! {
     a_server_gets_a_home_and_nothing_of_the_job,
@@ -11,6 +13,8 @@ on_each_host! {
     grants_open_folders_and_never_what_is_hidden,
     a_servers_secret_and_home_are_its_own,
     a_server_reaches_a_port_only_with_the_network,
+    a_server_has_its_installation_and_not_its_neighbours,
+    a_killed_runner_leaves_no_server,
     #[ignore = "needs mcp-server-everything"] the_reference_server_needs_no_grant,
 }
 
@@ -144,6 +148,34 @@ fn a_server_reaches_a_port_only_with_the_network(host: &Host) {
     check(host, "[sandbox]\nnetwork = true", &[(&connect, "`sandbox.network = true`")], &[]);
     assert!(listener.accept().is_err());
     check(host, "sandbox.network = true", &[(&connect, WORKS)], &[]);
+}
+
+fn a_server_has_its_installation_and_not_its_neighbours(host: &Host) {
+    let job = &host.job;
+    for (program, library) in
+        [("prefix/bin/tiny", "prefix/lib/tiny"), ("node_modules/tiny/main", "node_modules/other/main")]
+    {
+        let [program, library, notes] = [program, library, "notes"].map(|name| job.root.join("app").join(name));
+        let name = |path: &std::path::Path| path.display().to_string();
+        job.write(&name(&library), SERVER).write(&name(&notes), PRIVATE);
+        job.write(&name(&program), format!("#!/usr/bin/env bash\n. {library:?}")).sh(&format!("chmod +x {program:?}"));
+        let table =
+            format!("[[mcp]]\nname = 'a'\njurisdiction = 'local'\ncommand = {program:?}\nargs = ['cat {notes:?}']");
+        job.write(CONFIG, format!("{table}\n{}", rule("allow", "mcp__a")));
+        let run = host.play([step("a", 0)], &[], &[]);
+        assert!(run.code == 0 && run.results()[0].contains(FAILS), "{run:?}");
+    }
+}
+
+fn a_killed_runner_leaves_no_server(host: &Host) {
+    let job = host.job.write("../out/lock", "");
+    let hold = "exec 9<ROOT/out/lock; flock 9; touch ROOT/out/began; setsid sleep 600";
+    job.write(CONFIG, declare(job, "tiny", &[hold], "sandbox.write = ['ROOT/out']"));
+    let model = Model::script([step("tiny", 0)]);
+    let mut runner = host.agent(&model, &[]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    wait_until(|| job.path("../out/began").exists());
+    runner.kill().and_then(|()| runner.wait()).unwrap();
+    wait_until(|| job.sh("flock -n ../out/lock ls -A ../tmp || echo held").is_empty());
 }
 
 fn the_reference_server_needs_no_grant(host: &Host) {
