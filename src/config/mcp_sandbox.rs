@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use super::document::{Document, Role};
 use super::error::ConfigError;
+use super::host_rule::{HostRule, NetworkGrants};
 use super::narrowable::Narrow;
+use super::network::{ReadEntry, limited_at, read_rules, service_reader};
 use super::place::Place;
 use super::schema::{McpTable, Optional, SandboxTable, ServerWorkspace, WorkspaceAccess};
 use super::spanned::Spanned;
@@ -15,6 +17,8 @@ pub struct ServerGrants {
     pub enabled: bool,
     pub workspace: ServerWorkspace,
     pub network: bool,
+    /// What it can reach while its network is closed.
+    pub reachable: NetworkGrants,
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     /// The table does not say `enabled`, so the server is confined if commands are.
@@ -35,6 +39,8 @@ pub(super) struct ServerLimits {
     /// Whether it sets any limit that only the sandbox can enforce.
     confines: bool,
     network: bool,
+    hosts: Option<Vec<HostRule>>,
+    services: Option<Vec<HostRule>>,
     read: Option<Vec<PathBuf>>,
     write: Option<Vec<PathBuf>>,
 }
@@ -56,6 +62,10 @@ impl ServerGrants {
             enabled: table.enabled.unwrap_or(true),
             workspace,
             network: table.network,
+            reachable: NetworkGrants {
+                hosts: rules(document, &table.hosts, HostRule::of_hosts)?.unwrap_or_default(),
+                services: rules(document, &table.services, HostRule::of_service)?.unwrap_or_default(),
+            },
             read: paths(document, &table.read)?.unwrap_or_default(),
             write: paths(document, &table.write)?.unwrap_or_default(),
             follows_commands: table.enabled.is_none(),
@@ -71,6 +81,8 @@ impl ServerGrants {
             let narrowed = [
                 ("enabled", narrow(&mut unconfined, Some(&!limit.confines))),
                 ("network", narrow(&mut self.network, Some(&limit.network))),
+                ("hosts", narrow(&mut self.reachable.hosts, limit.hosts.as_ref())),
+                ("services", narrow(&mut self.reachable.services, limit.services.as_ref())),
                 ("read", narrow(&mut self.read, limit.read.as_ref())),
                 ("write", narrow(&mut self.write, limit.write.as_ref())),
             ];
@@ -83,6 +95,12 @@ impl ServerGrants {
                 )
             }));
         }
+        if (self.network || !self.enabled) && !std::mem::take(&mut self.reachable).is_empty() {
+            notices.push(format!(
+                "the MCP server `{name}` ({place}) has an open network or no sandbox, so its `hosts` and `services` \
+                 limit nothing"
+            ));
+        }
         notices
     }
 }
@@ -93,16 +111,22 @@ impl ServerLimits {
         if !matches!(document.role, Role::Policy | Role::Organisation) {
             return Ok(None);
         }
-        let says = |key: &Optional<bool>, value| key.as_ref().is_some_and(|key| *key.get_ref() == value);
         let (read, write) = (paths(document, &table.read)?, paths(document, &table.write)?);
-        let network = !says(&table.network, false);
+        let network = limited_at(document, table).is_none();
+        // Each of the three is a way round the other two.
+        let unlisted = (!network).then(Vec::new);
         let guards_workspace = table.workspace.iter().any(|access| *access.get_ref() != WorkspaceAccess::Write);
         let has_list = read.is_some() || write.is_some() || table.expose.is_some();
         Ok(Some(Self {
             exempt: own.iter().map(|server| server.name.get_ref().clone()).collect(),
             file: document.name.clone(),
-            confines: says(&table.enabled, true) || !network || guards_workspace || has_list,
+            confines: table.enabled.iter().any(|enabled| *enabled.get_ref())
+                || !network
+                || guards_workspace
+                || has_list,
             network,
+            hosts: rules(document, &table.hosts, HostRule::of_hosts)?.or(unlisted.clone()),
+            services: rules(document, &table.services, service_reader(document.role))?.or(unlisted),
             read,
             write,
         }))
@@ -115,7 +139,13 @@ fn narrow<T: Narrow>(value: &mut T, limit: Option<&T>) -> bool {
     std::mem::replace(value, narrowed) != *value
 }
 
-fn paths(document: &Document, list: &Optional<Vec<Spanned<String>>>) -> Result<Option<Vec<PathBuf>>, ConfigError> {
+type List = Optional<Vec<Spanned<String>>>;
+
+fn rules(document: &Document, list: &List, read: ReadEntry) -> Result<Option<Vec<HostRule>>, ConfigError> {
+    list.as_ref().map(|list| read_rules(document, list, read)).transpose()
+}
+
+fn paths(document: &Document, list: &List) -> Result<Option<Vec<PathBuf>>, ConfigError> {
     let check = |path| document.check(path, |text: &String| absolute_path(text));
     list.as_ref().map(|list| list.get_ref().iter().map(check).collect()).transpose()
 }

@@ -12,7 +12,7 @@ use super::spanned::Spanned;
 
 const MOST_ENTRIES: usize = 1_000;
 
-type ReadEntry = fn(&str) -> Result<Vec<HostRule>, String>;
+pub type ReadEntry = fn(&str) -> Result<Vec<HostRule>, String>;
 
 pub struct NetworkSettings {
     pub open: Narrowable<bool>,
@@ -36,6 +36,11 @@ pub fn limited_at(document: &Document, table: &SandboxTable) -> Option<Place> {
         Some(open) => (!open.get_ref()).then(|| document.place(open)),
         None => table.hosts.iter().chain(&table.services).next().map(|list| document.place(list)),
     }
+}
+
+/// A file that only restricts may name many services with one entry.
+pub fn service_reader(role: Role) -> ReadEntry {
+    if role.only_restricts() { HostRule::of_service_limit } else { HostRule::of_service }
 }
 
 /// Reads `hosts` or `services`.
@@ -69,9 +74,8 @@ impl NetworkSettings {
         if let (None, Some(place)) = (&table.network, &limit) {
             self.open.limit_to(false, place.clone(), role, notices);
         }
-        let service: ReadEntry = if role.only_restricts() { HostRule::of_service_limit } else { HostRule::of_service };
         let hosts = (&mut self.hosts, &table.hosts, HostRule::of_hosts as ReadEntry);
-        for (setting, list, read) in [hosts, (&mut self.services, &table.services, service)] {
+        for (setting, list, read) in [hosts, (&mut self.services, &table.services, service_reader(role))] {
             match (list, &limit) {
                 (Some(list), _) => setting.set(read_rules(document, list, read)?, document.place(list), role, notices),
                 (None, Some(place)) => setting.limit_to(Vec::new(), place.clone(), role, notices),

@@ -172,6 +172,8 @@ pub struct McpSandboxTable {
     pub enabled: Option<bool>,
     pub workspace: Optional<ServerWorkspace>,
     pub network: bool,
+    pub hosts: Optional<Vec<Spanned<String>>>,
+    pub services: Optional<Vec<Spanned<String>>>,
     pub read: Optional<Vec<Spanned<String>>>,
     pub write: Optional<Vec<Spanned<String>>>,
 }

@@ -35,7 +35,8 @@ pub async fn start(
     lock: CheckoutLock,
     commands: impl Fn() -> Confinement,
 ) -> Result<Servers, Ending> {
-    let programs = wanted(settings, policy).filter_map(|server| Some((server.program()?.clone(), commands())));
+    let programs = wanted(settings, policy)
+        .filter_map(|server| Some((server.name.clone(), server.program()?.clone(), commands())));
     let programs: Vec<_> = programs.collect();
     let homes = spawn_blocking(move || ServerHome::for_each(programs, &lock)).await.map_err(sandbox::failure)?;
     let mut homes = homes.into_iter();

@@ -9,10 +9,10 @@ use sha2::{Digest, Sha256};
 use crate::support::{Job, Model, PROJECT, Reply, Run, Screens, assert_screens};
 
 const HEADER: &str = "[organisation]\nid = 'acme'\nversion = 7\n";
-const SIGNED: [(&str, &str); 2] =
+pub const SIGNED: [(&str, &str); 2] =
     [("COUNTERFOIL_ORG_POLICY", "../org.toml"), ("COUNTERFOIL_ORG_POLICY_KEY", "../keys/counterfoil.pub")];
 
-fn organisation(rest: &str) -> Job {
+pub fn organisation(rest: &str) -> Job {
     let job = Job::new();
     job.write("../org.toml", format!("{HEADER}{rest}"));
     assert_eq!(job.cli(&["key", "generate", "--out", "../keys"]).code, 0);

@@ -68,6 +68,11 @@ impl Gateway {
         Self(Arc::new(Shared { grants, server, log, variables, refusals: Mutex::default() }))
     }
 
+    /// One for an MCP server, with the same log and the same company proxy.
+    pub fn for_server(&self, name: String, grants: NetworkGrants) -> Self {
+        Self::new(grants, Some(name), self.0.log.clone(), self.0.variables.clone())
+    }
+
     pub fn grants(&self) -> &NetworkGrants {
         &self.0.grants
     }

@@ -10,11 +10,17 @@ use crate::tree;
 
 pub const IN_GENERAL: &str = "it runs in a sandbox, which the `sandbox` table of its `[[mcp]]` can widen, or turn off \
     with `enabled = false`, as `docker run` needs";
-const NETWORK: &str = "the server's network is closed; the operator can set its `sandbox.network = true`";
+const NETWORK: &str = "the server's network is closed; the operator can list a host in its `sandbox.hosts`, or NAME:PORT in \
+    its `sandbox.services` if it knows no proxy";
 /// Python and Node have these words for a script or a package that is closed.
 const UNREADABLE: &str = "can't open|cannot open|cannot find|cannot access";
 
 pub fn for_failure(words: &str, server: &Confined) -> Option<String> {
+    // What the gateway saw is certain, where the words only suggest a cause.
+    let refusals = server.context.confinement.gateway.take_refusals();
+    if !refusals.is_empty() {
+        return Some(refusals.join("; "));
+    }
     let complains = |line: &&str| [ABSENT, REFUSED, UNREADABLE].iter().any(|signs| says(&line.to_lowercase(), signs));
     let about_files = || {
         words.lines().rev().filter(complains).find_map(|line| {

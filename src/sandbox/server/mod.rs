@@ -47,16 +47,21 @@ struct Confined {
 }
 
 impl ServerHome {
-    /// Prepares each server, or gives the reason why it cannot run. The confinement that comes with it is the
+    /// Prepares each named server, or gives the reason why it cannot run. The confinement that comes with it is the
     /// commands', from which it takes what must stay hidden. This waits for the disk.
-    pub fn for_each(servers: Vec<(McpProgram, Confinement)>, lock: &CheckoutLock) -> Vec<Result<Self, String>> {
+    pub fn for_each(servers: Vec<(String, McpProgram, Confinement)>, lock: &CheckoutLock) -> Vec<Result<Self, String>> {
         let homes: Vec<_> =
-            servers.into_iter().map(|(declared, commands)| Self::new(declared, commands, lock)).collect();
+            servers.into_iter().map(|(name, declared, commands)| Self::new(name, declared, commands, lock)).collect();
         let folders: Vec<_> = homes.iter().flatten().filter_map(Self::private_folder).map(Path::to_owned).collect();
         homes.into_iter().map(|home| home?.closed_to(&folders).map_err(explain)).collect()
     }
 
-    fn new(declared: McpProgram, mut commands: Confinement, lock: &CheckoutLock) -> Result<Self, String> {
+    fn new(
+        server: String,
+        declared: McpProgram,
+        mut commands: Confinement,
+        lock: &CheckoutLock,
+    ) -> Result<Self, String> {
         let McpProgram { command, args, env, in_workspace, sandbox: grants, .. } = declared;
         let path = tree::path_outside(&commands.workspace, commands.variable("PATH").unwrap_or_default());
         commands.environment.retain(|(name, _)| name != "PATH");
@@ -74,6 +79,7 @@ impl ServerHome {
             runs_commands: true,
             access: WorkspaceAccess::Read,
             network: grants.network,
+            gateway: commands.gateway.for_server(server, grants.reachable),
             extra_read: grants.read,
             extra_write: grants.write,
             granted_to_others: [commands.granted_to_others, commands.extra_write].concat(),

@@ -5,7 +5,8 @@ use std::process::Stdio;
 use serde_json::json;
 
 use super::hosts::{Host, Kind, PRIVATE};
-use crate::support::{CONFIG, EDIT, Job, Model, Reply, Run, rule, wait_until};
+use crate::layers::{SIGNED, organisation};
+use crate::support::{CONFIG, EDIT, Job, Model, Reply, Response, Run, rule, wait_until};
 
 on_each_host! {
     a_server_gets_a_home_and_nothing_of_the_job,
@@ -13,6 +14,7 @@ on_each_host! {
     grants_open_folders_and_never_what_is_hidden,
     a_servers_secret_and_home_are_its_own,
     a_server_reaches_a_port_only_with_the_network,
+    a_server_reaches_its_own_hosts_and_services_on_record,
     a_server_has_its_installation_and_not_its_neighbours,
     a_killed_runner_leaves_no_server,
     #[ignore = "needs mcp-server-everything"] the_reference_server_needs_no_grant,
@@ -145,9 +147,33 @@ fn a_server_reaches_a_port_only_with_the_network(host: &Host) {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
     let connect = format!("echo >/dev/tcp/127.0.0.1/{}", listener.local_addr().unwrap().port());
-    check(host, "[sandbox]\nnetwork = true", &[(&connect, "`sandbox.network = true`")], &[]);
+    check(host, "[sandbox]\nnetwork = true", &[(&connect, "`sandbox.services`")], &[]);
     assert!(listener.accept().is_err());
     check(host, "sandbox.network = true", &[(&connect, WORKS)], &[]);
+}
+
+fn a_server_reaches_its_own_hosts_and_services_on_record(host: &Host) {
+    let [web, service, of_commands] = [(); 3].map(|()| Model::with(|_, _| Response::status(200, &[], "reached")));
+    let address = |peer: &Model| peer.url().trim_start_matches("http://").trim_end_matches("/v1").to_owned();
+    let [web_at, service_at, of_commands_at] = [&web, &service, &of_commands].map(address);
+    let fetch = |options: &str, at: &str| format!("curl -fsS -d {{}} {options} http://{at}/");
+    let by_proxy = "--noproxy '' -x $HTTP_PROXY";
+    let steps = [fetch(by_proxy, &web_at), fetch("", &service_at), fetch(by_proxy, &of_commands_at)];
+    let grants = format!(
+        "sandbox = {{ hosts = ['{web_at}'], services = ['{service_at}'] }}\n[sandbox]\nhosts = ['{of_commands_at}']"
+    );
+    // A server may connect before it answers, when the run has no event yet.
+    let table = declare(&host.job, "tiny", &steps.each_ref().map(String::as_str), &grants);
+    host.job.write(CONFIG, table).write("../server.sh", format!("{} >&2 || exit\n{SERVER}", steps[1]));
+    let run = host.play((0..3).map(|number| step("tiny", number)).chain([Reply::bash(&steps[1])]), &EDIT, &[]);
+    run.ended("completed", 0);
+    let results = run.results();
+    assert_eq!(results[..2], ["failed=false reached "; 2]);
+    assert!(results[2].contains("`sandbox.hosts` of the MCP server `tiny`"), "{results:?}");
+    assert_eq!([&web, &service, &of_commands].map(|peer| peer.requests().len()), [1, 2, 0]);
+    let decided = run.payloads("ConnectionDecided");
+    let of_server = decided.iter().filter(|it| it["server"] == "tiny").map(|it| it["refused"].is_null());
+    assert_eq!(of_server.collect::<Vec<_>>(), [true, true, true, false]);
 }
 
 fn a_server_has_its_installation_and_not_its_neighbours(host: &Host) {
@@ -223,10 +249,26 @@ fn a_policys_limits_bind_every_server_but_its_own() {
 }
 
 #[test]
+fn a_limit_on_hosts_leaves_a_server_no_other_way_out() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let address = listener.local_addr().unwrap();
+    let connect = format!("echo >/dev/tcp/127.0.0.1/{}", address.port());
+    let list = format!("['{address}']");
+    for (key, value) in [("enabled", "false"), ("network", "true"), ("hosts", &list), ("services", &list)] {
+        let job = organisation("[sandbox]\nhosts = ['mirror.test']");
+        job.write(CONFIG, declare(&job, "tiny", &[&connect], &format!("sandbox.{key} = {value}")));
+        let run = Run::of(job.agent(&Model::script([step("tiny", 0), Reply::done()]), &[]).envs(SIGNED));
+        assert!(run.says(&format!("asks for more in `sandbox.{key}`")).results()[0].contains(FAILS), "{run:?}");
+    }
+    assert!(listener.accept().is_err());
+}
+
+#[test]
 fn a_server_that_cannot_start_is_told_which_setting_helps() {
     for (script, extra, words) in [
         ("cat ROOT/home/notes", "", "`sandbox.read`"),
-        ("echo getaddrinfo EAI_AGAIN >&2", "", "`sandbox.network = true`"),
+        ("echo getaddrinfo EAI_AGAIN >&2", "", "`sandbox.hosts`"),
         ("exit 1", "", "`enabled = false`"),
         ("true", "sandbox.write = ['ROOT/workspace/out']", "which is in the checkout"),
         ("true", "sandbox.write = ['/']", "holds every temporary folder"),
