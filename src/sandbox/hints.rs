@@ -13,7 +13,7 @@ use crate::git::Repository;
 use crate::tree;
 
 pub const NO_NETWORK: &str = "could not resolve|couldn't resolve|name resolution|network is unreachable|enetunreach|\
-    eai_again|enotfound";
+    eai_again| enotfound";
 pub const NO_LISTENER: &str = "connection refused|econnrefused|couldn't connect";
 pub const REFUSED: &str = "permission denied|operation not permitted|eacces|eperm|read-only file system|erofs";
 pub const ABSENT: &str = "no such file|enoent|not found";
