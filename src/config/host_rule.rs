@@ -151,6 +151,16 @@ impl HostRule {
         Ok(vec![Self::parse(&word)?])
     }
 
+    /// An entry of `hosts` that grants. Commands' own servers are on loopback too, so not all of its ports can be given.
+    pub fn of_granted_hosts(text: &str) -> Result<Vec<Self>, String> {
+        match &Self::of_hosts(text)?[..] {
+            [Self { names: Names::One(host), ports: Ports::Any, .. }] if host.is_loopback() => {
+                Err("on this machine's loopback, list each port, as in 127.0.0.1:8080".to_owned())
+            }
+            rules => Ok(rules.to_vec()),
+        }
+    }
+
     /// An entry of `services` that grants one.
     pub fn of_service(text: &str) -> Result<Vec<Self>, String> {
         match Self::parse(text)? {

@@ -6,7 +6,7 @@ use super::document::{Document, Role};
 use super::error::ConfigError;
 use super::host_rule::{HostRule, NetworkGrants};
 use super::narrowable::Narrow;
-use super::network::{ReadEntry, limited_at, read_rules, service_reader};
+use super::network::{ReadEntry, host_reader, limited_at, read_rules, service_reader};
 use super::place::Place;
 use super::schema::{McpTable, Optional, SandboxTable, ServerWorkspace, WorkspaceAccess};
 use super::spanned::Spanned;
@@ -63,7 +63,7 @@ impl ServerGrants {
             workspace,
             network: table.network,
             reachable: NetworkGrants {
-                hosts: rules(document, &table.hosts, HostRule::of_hosts)?.unwrap_or_default(),
+                hosts: rules(document, &table.hosts, HostRule::of_granted_hosts)?.unwrap_or_default(),
                 services: rules(document, &table.services, HostRule::of_service)?.unwrap_or_default(),
             },
             read: paths(document, &table.read)?.unwrap_or_default(),
@@ -125,7 +125,7 @@ impl ServerLimits {
                 || guards_workspace
                 || has_list,
             network,
-            hosts: rules(document, &table.hosts, HostRule::of_hosts)?.or(unlisted.clone()),
+            hosts: rules(document, &table.hosts, host_reader(document.role))?.or(unlisted.clone()),
             services: rules(document, &table.services, service_reader(document.role))?.or(unlisted),
             read,
             write,

@@ -61,6 +61,10 @@ fn check_count(entries: usize) -> Result<(), String> {
     }
 }
 
+pub fn host_reader(role: Role) -> ReadEntry {
+    if role.only_restricts() { HostRule::of_hosts } else { HostRule::of_granted_hosts }
+}
+
 impl NetworkSettings {
     pub fn apply(
         &mut self,
@@ -74,7 +78,7 @@ impl NetworkSettings {
         if let (None, Some(place)) = (&table.network, &limit) {
             self.open.limit_to(false, place.clone(), role, notices);
         }
-        let hosts = (&mut self.hosts, &table.hosts, HostRule::of_hosts as ReadEntry);
+        let hosts = (&mut self.hosts, &table.hosts, host_reader(role));
         for (setting, list, read) in [hosts, (&mut self.services, &table.services, service_reader(role))] {
             match (list, &limit) {
                 (Some(list), _) => setting.set(read_rules(document, list, read)?, document.place(list), role, notices),
@@ -91,7 +95,7 @@ impl NetworkSettings {
             let rules = check_count(entries.len()).and_then(|()| rules.collect::<Result<Vec<_>, _>>());
             (!entries.is_empty()).then(|| rules.map(|rules| rules.concat()))
         };
-        self.hosts.flag("--hosts", rules(&flags.hosts, HostRule::of_hosts), notices)?;
+        self.hosts.flag("--hosts", rules(&flags.hosts, HostRule::of_granted_hosts), notices)?;
         self.services.flag("--services", rules(&flags.services, HostRule::of_service), notices)
     }
 

@@ -1,6 +1,5 @@
 //! The addresses at which confined programs find the proxy and the services, and the hand-over to the gateway.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -22,8 +21,6 @@ pub struct Doors {
     pub proxy: Option<SocketAddr>,
     /// A connection to one of these goes to the gateway. The proxy is among them.
     pub addresses: Vec<SocketAddr>,
-    /// The services' names and addresses, which need no proxy.
-    pub services: BTreeSet<String>,
     /// What programs read in place of the machine's hosts file, since they cannot ask its name server.
     pub hosts_file: Option<StoredPath>,
 }
@@ -35,11 +32,9 @@ impl Doors {
         let entrance = supervisor.open_entrance(grants)?;
         let (direct, names) = plan(grants);
         let proxy = (!grants.hosts.is_empty()).then(|| entrance.proxy_address());
-        let services = grants.services.iter().flat_map(HostRule::destinations);
         let doors = Doors {
             proxy,
             addresses: direct.iter().map(|(address, _)| *address).chain(proxy).collect(),
-            services: services.map(|service| service.host.to_string()).collect(),
             hosts_file: (!names.is_empty()).then(|| write_hosts_file(&names, private)).transpose()?.map(StoredPath),
         };
         tokio::spawn(hand_over(entrance, direct, gateway.clone()));

@@ -35,6 +35,7 @@ fn what_is_no_entry_is_refused() {
     for entry in ["*a.test", "a.*.test", "*.1.2.3.4", ".a.test", "a.test, b.test", "10.0.0.0/8"] {
         assert!(HostRule::of_hosts(entry).is_err(), "{entry}");
     }
+    assert!(["localhost:*", "[::1]:*"].iter().all(|entry| HostRule::of_granted_hosts(entry).is_err()));
     assert!(["postgres", "postgres:*", "*:5432"].iter().all(|entry| HostRule::of_service(entry).is_err()));
 }
 

@@ -69,7 +69,9 @@ pub fn advice(destination: &Destination, via: Via, why: ConnectionRefusal, serve
         }
         ConnectionRefusal::OtherTlsName => "TLS must name the host that the proxy was asked for".to_owned(),
         ConnectionRefusal::SensitiveSession => "a sensitive session reaches only private services".to_owned(),
-        ConnectionRefusal::TooMany => "the run has reached its limit on destinations, or is ending".to_owned(),
+        ConnectionRefusal::TooMany => {
+            "the run has reached a limit on connections or destinations, or is ending".to_owned()
+        }
     };
     format!("a connection to {destination} was refused: {reason}")
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use rustix::process::{Resource, getrlimit};
-use tokio::sync::{Notify, Semaphore, oneshot};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::evidence::event::{Connection, ConnectionRefusal, Traffic};
 
@@ -26,7 +26,8 @@ struct Shared {
     state: Mutex<State>,
     has_news: Notify,
     sensitive: Arc<AtomicBool>,
-    places: Arc<Semaphore>,
+    /// Made at the first connection, when the supervisor has its own limit on open files already.
+    places: OnceLock<Arc<Semaphore>>,
 }
 
 #[derive(Default)]
@@ -78,9 +79,7 @@ pub struct Meter {
 
 impl ConnectionLog {
     pub fn new(sensitive: Arc<AtomicBool>) -> Self {
-        let spare = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).saturating_sub(SPARE_DESCRIPTORS);
-        let places = Arc::new(Semaphore::new((spare / 2).clamp(32, MOST_AT_ONCE) as usize));
-        Self(Arc::new(Shared { state: Mutex::default(), has_news: Notify::new(), sensitive, places }))
+        Self(Arc::new(Shared { state: Mutex::default(), has_news: Notify::new(), sensitive, places: OnceLock::new() }))
     }
 
     /// Waits for entries. From the first call on, no connection is made before its entry is answered.
@@ -107,14 +106,9 @@ impl ConnectionLog {
         self.0.sensitive.clone()
     }
 
-    /// Past the limit on connections at once, `work` is dropped, which closes its connection.
-    pub(super) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        if let Ok(place) = self.0.places.clone().try_acquire_owned() {
-            tokio::spawn(async move {
-                work.await;
-                drop(place);
-            });
-        }
+    /// `None` past the limit on connections at once.
+    pub(super) fn take_place(&self) -> Option<OwnedSemaphorePermit> {
+        self.0.places.get_or_init(|| Arc::new(Semaphore::new(make_room()))).clone().try_acquire_owned().ok()
     }
 
     pub(super) fn refused(&self, mut facts: Connection, spelling: &str, advice: &str) {
@@ -162,6 +156,15 @@ impl ConnectionLog {
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Raises the limit on open files as far as connections may need, and returns how many fit. Each takes two.
+fn make_room() -> usize {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.unwrap_or(u64::MAX).min(2 * MOST_AT_ONCE + SPARE_DESCRIPTORS);
+    let had = current.unwrap_or(u64::MAX);
+    let is_raised = had >= wanted || setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }).is_ok();
+    (if is_raised { wanted } else { had }.saturating_sub(SPARE_DESCRIPTORS) / 2).max(32) as usize
 }
 
 impl Account {

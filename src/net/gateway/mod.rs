@@ -79,18 +79,31 @@ impl Gateway {
 
     /// Serves a connection that a program made to the proxy's address.
     pub fn serve_proxy(&self, client: TcpStream) {
-        self.0.log.spawn(proxy::serve(self.clone(), client));
+        let address = Destination { host: HostName::Domain("proxy".to_owned()), port: 0 };
+        self.spawn(&Wish::direct(address), proxy::serve(self.clone(), client));
     }
 
     /// Joins a program's connection to `destination`.
-    pub fn serve_direct(&self, client: TcpStream, destination: Destination) {
-        let gateway = self.clone();
-        self.0.log.spawn(async move {
-            match gateway.open(&Wish::direct(destination)).await {
-                Ok(opened) => drop(tunnel::join(client, opened.stream, async |_| Ok(Vec::new())).await),
-                // A reset tells the client that nothing answered, where an orderly end would pass for the service's.
-                Err(_) => drop(rustix::net::sockopt::set_socket_linger(&client, Some(std::time::Duration::ZERO))),
+    pub fn serve_direct(&self, mut client: TcpStream, destination: Destination) {
+        let (gateway, wish) = (self.clone(), Wish::direct(destination.clone()));
+        self.spawn(&Wish::direct(destination), async move {
+            let is_orderly = match gateway.open(&wish).await {
+                Ok(opened) => tunnel::join(&mut client, opened.stream, None).await.is_ok(),
+                Err(_) => false,
+            };
+            // Only a reset tells the client that what it has got is not all.
+            if !is_orderly {
+                let _ = rustix::net::sockopt::set_socket_linger(&client, Some(std::time::Duration::ZERO));
             }
+        });
+    }
+
+    /// Past the limit on connections at once, `work` is dropped, which closes its connection.
+    fn spawn(&self, wish: &Wish, work: impl Future<Output = ()> + Send + 'static) {
+        let Some(place) = self.0.log.take_place() else { return drop(self.refuse(wish, ConnectionRefusal::TooMany)) };
+        tokio::spawn(async move {
+            work.await;
+            drop(place);
         });
     }
 

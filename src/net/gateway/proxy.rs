@@ -8,12 +8,12 @@ use bytes::Bytes;
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::header::{CONNECTION, HOST, HeaderMap, HeaderValue};
-use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode, Uri, Version};
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::tunnel::{self, Metered};
+use super::tunnel::{self, Metered, Stream};
 use super::{Gateway, NoWay, Opened, Wish, company_proxy};
 use crate::config::{Destination, HostName};
 use crate::evidence::event::{ConnectionRefusal, Via};
@@ -23,39 +23,48 @@ const HOP_HEADERS: [&str; 7] =
     ["connection", "keep-alive", "proxy-connection", "proxy-authorization", "proxy-authenticate", "te", "upgrade"];
 const NOT_FOR_A_PROXY: &str = "this proxy takes `CONNECT host:port`, and requests for an http:// address";
 
+/// How long the rest of an upload is read and dropped after its answer.
+const LINGER: std::time::Duration = std::time::Duration::from_secs(2);
+
 type Answer = Response<Either<Incoming, Full<Bytes>>>;
 
 /// A tunnel that has been granted, and begins once the client has the answer.
 struct Granted {
-    client: OnUpgrade,
     wish: Wish,
     stream: Metered,
 }
 
 pub async fn serve(gateway: Gateway, client: TcpStream) {
     let granted = Mutex::new(None);
-    let service = hyper::service::service_fn(|request| async {
-        let (answer, tunnel) = answer(&gateway, request).await;
-        *granted.lock().unwrap_or_else(PoisonError::into_inner) = tunnel;
-        Ok::<_, Infallible>(answer)
+    let service = hyper::service::service_fn(|request| {
+        Box::pin(async {
+            let (answer, tunnel) = answer(&gateway, request).await;
+            *granted.lock().unwrap_or_else(PoisonError::into_inner) = tunnel;
+            Ok::<_, Infallible>(answer)
+        })
     });
     let mut server = hyper::server::conn::http1::Builder::new();
     server.preserve_header_case(true).auto_date_header(false).half_close(true);
     // An error here is the client's own, and ends only its connection.
-    let _ = server.serve_connection(TokioIo::new(client), service).with_upgrades().await;
-    if let Some(granted) = granted.into_inner().unwrap_or_else(PoisonError::into_inner) {
-        let _ = run_tunnel(&gateway, granted).await;
+    let Ok(served) = server.serve_connection(TokioIo::new(client), service).without_shutdown().await else { return };
+    let (mut from_client, mut to_client) = served.io.into_inner().into_split();
+    let granted = granted.lock().unwrap_or_else(PoisonError::into_inner).take();
+    if let Some(granted) = granted {
+        let client = tokio::io::join(io::Cursor::new(served.read_buf).chain(from_client), to_client);
+        let _ = run_tunnel(&gateway, client, granted).await;
+    } else if to_client.shutdown().await.is_ok() {
+        // Closing with bytes unread would reset the connection, and the client could miss the answer.
+        let _ = tokio::time::timeout(LINGER, tokio::io::copy(&mut from_client, &mut tokio::io::sink())).await;
     }
 }
 
-async fn answer(gateway: &Gateway, mut request: Request<Incoming>) -> (Answer, Option<Granted>) {
+async fn answer(gateway: &Gateway, request: Request<Incoming>) -> (Answer, Option<Granted>) {
     let Some(wish) = wish_of(&request) else { return (own_answer(StatusCode::BAD_REQUEST, NOT_FOR_A_PROXY), None) };
     match gateway.open(&wish).await {
         Err(NoWay::Refused(advice)) => (own_answer(StatusCode::FORBIDDEN, &advice), None),
         Err(NoWay::Failed(cause)) => (own_answer(StatusCode::BAD_GATEWAY, &cause), None),
         Ok(Opened { stream, .. }) if request.method() == Method::CONNECT => {
-            let client = hyper::upgrade::on(&mut request);
-            (Response::new(Either::Right(Full::default())), Some(Granted { client, wish, stream }))
+            (Response::new(Either::Right(Full::default())), Some(Granted { wish, stream }))
         }
         Ok(opened) => {
             let failed = |error| own_answer(StatusCode::BAD_GATEWAY, &format!("{}: {error}", wish.as_spelt()));
@@ -118,19 +127,17 @@ fn drop_hop_headers(headers: &mut HeaderMap) {
 }
 
 /// Many names share one address at a content network, so TLS must ask for the name that was allowed.
-async fn run_tunnel(gateway: &Gateway, Granted { client, wish, stream }: Granted) -> io::Result<()> {
-    let client = TokioIo::new(client.await.map_err(io::Error::other)?);
+async fn run_tunnel(gateway: &Gateway, client: impl Stream, Granted { wish, stream }: Granted) -> io::Result<()> {
     let Destination { host: allowed, port } = wish.destination;
-    tunnel::join(client, stream, async move |client| {
-        let (start, name) = tunnel::read_hello(client).await?;
-        let Some(spelling) = name.filter(|_| matches!(allowed, HostName::Domain(_))) else { return Ok(start) };
-        let host = HostName::parse(&spelling).ok_or(io::ErrorKind::InvalidData)?;
-        if host == allowed {
-            return Ok(start);
+    let allows_name = |spelling: String| {
+        let Some(host) = HostName::parse(&spelling) else { return false };
+        let is_allowed = host == allowed;
+        if !is_allowed {
+            let other = Wish { destination: Destination { host, port }, spelling, via: Via::Proxy, scheme: "https" };
+            gateway.refuse(&other, ConnectionRefusal::OtherTlsName);
         }
-        let other = Wish { destination: Destination { host, port }, spelling, via: Via::Proxy, scheme: "https" };
-        gateway.refuse(&other, ConnectionRefusal::OtherTlsName);
-        Err(io::ErrorKind::PermissionDenied.into())
-    })
-    .await
+        is_allowed
+    };
+    let is_named = matches!(allowed, HostName::Domain(_));
+    tunnel::join(client, stream, is_named.then_some(&allows_name)).await
 }

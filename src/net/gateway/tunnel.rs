@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
 use rustls::server::Acceptor;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf, ReadHalf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 
 use super::log::Meter;
 
@@ -24,11 +24,13 @@ pub struct Metered {
     meter: Meter,
     /// Nothing more is sent once this is set, as it is when the session turns sensitive.
     ends_when: Option<Arc<AtomicBool>>,
+    /// The destination takes no more. What it has said must still be read, as when it turns an upload down.
+    is_reset: bool,
 }
 
 impl Metered {
     pub fn new(stream: Box<dyn Stream>, meter: Meter, ends_when: Option<Arc<AtomicBool>>) -> Self {
-        Self { stream, meter, ends_when }
+        Self { stream, meter, ends_when, is_reset: false }
     }
 }
 
@@ -36,8 +38,9 @@ impl AsyncRead for Metered {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
-        self.meter.add_received(buffer.filled().len() - before);
-        Poll::Ready(Ok(()))
+        let length = buffer.filled().len() - before;
+        self.meter.add_received(length);
+        Poll::Ready(if length == 0 && self.is_reset { Err(io::ErrorKind::ConnectionReset.into()) } else { Ok(()) })
     }
 }
 
@@ -46,9 +49,12 @@ impl AsyncWrite for Metered {
         if self.ends_when.as_ref().is_some_and(|flag| flag.load(Relaxed)) {
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
-        Pin::new(&mut self.stream).poll_write(context, bytes).map_ok(|length| {
-            self.meter.add_sent(length);
-            length
+        Poll::Ready(match ready!(Pin::new(&mut self.stream).poll_write(context, bytes)) {
+            Err(error) if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => {
+                self.is_reset = true;
+                Ok(bytes.len())
+            }
+            written => written.inspect(|length| self.meter.add_sent(*length)),
         })
     }
 
@@ -57,20 +63,26 @@ impl AsyncWrite for Metered {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+        // It fails if the destination has gone, which reading will show.
+        Pin::new(&mut self.stream).poll_shutdown(context).map(|_| Ok(()))
     }
 }
 
-/// `check_start` reads and judges the client's first bytes. The destination may speak meanwhile.
-pub async fn join<Client: Stream>(
-    client: Client,
-    destination: Metered,
-    check_start: impl AsyncFnOnce(&mut ReadHalf<Client>) -> io::Result<Vec<u8>>,
-) -> io::Result<()> {
+/// Says whether TLS may ask for a server's name.
+pub type NameCheck<'a> = &'a (dyn Fn(String) -> bool + Sync);
+
+/// With `allows_name`, the client's first bytes are judged before they go on. The destination may speak meanwhile.
+pub async fn join(client: impl Stream, destination: Metered, allows_name: Option<NameCheck<'_>>) -> io::Result<()> {
     let ((mut from_client, to_client), (from_destination, mut to_destination)) =
         (tokio::io::split(client), tokio::io::split(destination));
     let upwards = async {
-        to_destination.write_all(&check_start(&mut from_client).await?).await?;
+        if let Some(allows_name) = allows_name {
+            let (start, name) = read_hello(&mut from_client).await?;
+            if !name.is_none_or(allows_name) {
+                return Err(io::ErrorKind::PermissionDenied.into());
+            }
+            to_destination.write_all(&start).await?;
+        }
         carry(from_client, to_destination).await
     };
     tokio::try_join!(upwards, carry(from_destination, to_client)).map(drop)
@@ -89,7 +101,7 @@ async fn carry(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin
 }
 
 /// The client's first bytes and, if they begin TLS, the server's name in them.
-pub async fn read_hello(client: &mut (impl AsyncRead + Unpin)) -> io::Result<(Vec<u8>, Option<String>)> {
+async fn read_hello(client: &mut (impl AsyncRead + Unpin)) -> io::Result<(Vec<u8>, Option<String>)> {
     let (mut start, mut acceptor) = (Vec::with_capacity(4096), Acceptor::default());
     client.read_buf(&mut start).await?;
     if start.first() != Some(&TLS_HANDSHAKE) {

@@ -85,7 +85,8 @@ fn after_login(address: &str) -> &str {
         let (before, after) = (&address[address.len() - rest.len()..at], &address[at + 1..]);
         let is_in_path = before.contains('/') && HOST.is_match(&authority(before));
         let is_in_query = before.split_once('?').is_some_and(|(_, query)| query.contains('='));
-        if !is_in_path || (!is_in_query && authority(after).contains(['.', ':'])) {
+        let follows_host = is_in_query || authority(before).contains('.');
+        if !is_in_path || (!follows_host && authority(after).contains(['.', ':'])) {
             rest = after;
         }
     }
@@ -113,6 +114,7 @@ mod tests {
             "http://nexus:8081/repository/@scope/ http://[::1]:3141/simple",
             "https://a.example.com|https://b.example.com,direct",
             "own=https://a.example.com/simple other=https://b.example.com/ThirdPartyReleases2024",
+            "https://a.test/repo/team@example.com/simple https://a.test:8443/npm/@a/feed@v1.0/",
             "ssh://git@example.com/index.git",
             "*.example.com,example.org/team?",
             "sum.example.com+033de0ae+Ac4zctda0e5eza9HJyk9SxEdh/x https://sum.example.com",

@@ -68,9 +68,13 @@ fn of_pairs(text: &str, separator: char, kept: &mut Kept) -> Option<String> {
     let setting = |line: &str| {
         let (written, value) = line.trim().split_once(separator)?;
         let key = written.trim().trim_matches('"');
-        // A comment may hold an old token.
-        let value = value.split_whitespace().next()?.split(';').next()?;
-        (is_npm_setting(key) || key == "cafile").then(|| format!("{written}{separator}{}\n", kept.value(key, value)))
+        let value = value.trim_start();
+        let closing = value.strip_prefix(['"', '\'']).and_then(|rest| rest.find(&value[..1]));
+        let value = closing.map_or(value.split_whitespace().next()?, |at| &value[..at + 2]);
+        let value = (is_npm_setting(key) || key == "cafile").then(|| kept.value(key, value))?;
+        // A comment may hold an old token. It is cut last, since a password may hold a `;`.
+        let value = if closing.is_some() { &value } else { value.split(';').next()? };
+        Some(format!("{written}{separator}{value}\n"))
     };
     Some(text.lines().filter_map(setting).collect::<String>()).filter(|lines| !lines.is_empty())
 }
@@ -115,7 +119,12 @@ mod tests {
     #[test]
     fn only_registry_settings_are_kept() {
         type Format = fn(&str, &mut Kept) -> Option<String>;
-        let cases: [(Format, &str, &str); 5] = [
+        let cases: [(Format, &str, &str); 6] = [
+            (
+                of_npm,
+                "registry=\"https://me:X; X@a.test/\" ; X\n@own:registry=https://me:X;X@b.test/;X",
+                "registry=\"https://a.test/\"\n@own:registry=https://b.test/\n",
+            ),
             (
                 of_npm,
                 "registry=https://X@a.test/ ; X\r\n@own:registry=https://b.test/\r\n//a.test/:_authToken=X\r\nkey=X\r\ncert=X",

@@ -217,7 +217,32 @@ fn a_secret_in_a_name_and_endless_connections_stay_out_of_the_journal(host: &Hos
     assert_eq!(run.events_of("ConnectionDecided").len(), 1 + 1000);
 }
 
+fn an_early_answer_and_a_reset_both_reach_the_client(host: &Host) {
+    if !in_own_network(&host.test, &format!("{NAMES} sub.db")) {
+        return;
+    }
+    // Closing with the upload unread resets the connection.
+    let full = listen(|mut client| {
+        read_head(&mut client)?;
+        client.write_all(b"HTTP/1.1 413 Too Large\r\ncontent-length: 5\r\n\r\nfull\n")
+    });
+    let broken = listen(|mut client| {
+        read_head(&mut client)?;
+        client.write_all(b"partial\n")?;
+        Ok(rustix::net::sockopt::set_socket_linger(&client, Some(std::time::Duration::ZERO))?)
+    });
+    let upload = format!("{CURL} -H Expect: -T big http://sub.db:{full}/");
+    let commands = [
+        format!("truncate -s 50M big; for n in 1 2 3 4 5; do {upload}; done; rm big"),
+        format!("exec 3<>/dev/tcp/db/{broken}; printf '\\r\\n\\r\\n' >&3; cat <&3"),
+    ];
+    let results =
+        play(host, &format!("hosts = ['sub.db:{full}']\nservices = ['db:{broken}']"), &commands, &[]).results();
+    assert!(results[0].starts_with(&"full\n".repeat(5)) && results[1].contains("reset by peer"), "{results:?}");
+}
+
 on_each_host! {
+    #[ignore = "needs user namespaces and curl"] an_early_answer_and_a_reset_both_reach_the_client,
     #[ignore = "needs user namespaces and curl"] a_listed_host_is_reached_and_its_neighbours_are_not,
     #[ignore = "needs user namespaces and curl"] a_service_is_reached_by_plain_tcp_and_its_bytes_are_counted,
     #[ignore = "needs user namespaces and curl"] the_companys_proxy_is_used_and_its_login_stays_in_the_runner,
