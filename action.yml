@@ -49,6 +49,14 @@ inputs:
     description: A command that must pass, in the sandbox, once the model says that it is done.
   output-schema:
     description: A JSON Schema file that the answer must satisfy.
+  findings:
+    description: Whether the model reports findings at lines of files, `true` or `false`.
+  fail-on:
+    description: Fail the job on a finding of this severity or worse, one of high, medium and low. It turns findings on.
+  context:
+    description: What the model is told of the job, as untrusted text. By default the request's title, description and base; `none` turns this off.
+  context-file:
+    description: A file that the model gets as untrusted text, such as a failed build's output.
   replay:
     description: A recording to play in place of a model.
   resume:
@@ -182,6 +190,10 @@ runs:
         COUNTERFOIL_INPUT_TIMEOUT: ${{ inputs.timeout }}
         COUNTERFOIL_INPUT_CHECK: ${{ inputs.check }}
         COUNTERFOIL_INPUT_OUTPUT_SCHEMA: ${{ inputs.output-schema }}
+        COUNTERFOIL_INPUT_FINDINGS: ${{ inputs.findings }}
+        COUNTERFOIL_INPUT_FAIL_ON: ${{ inputs.fail-on }}
+        COUNTERFOIL_INPUT_CONTEXT: ${{ inputs.context }}
+        COUNTERFOIL_INPUT_CONTEXT_FILE: ${{ inputs.context-file }}
         COUNTERFOIL_INPUT_REPLAY: ${{ inputs.replay }}
         COUNTERFOIL_INPUT_RESUME: ${{ inputs.resume }}
         COUNTERFOIL_INPUT_KEY: ${{ inputs.key }}

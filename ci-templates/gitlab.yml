@@ -65,6 +65,18 @@ spec:
     output-schema:
       description: A JSON Schema file that the answer must satisfy.
       default: ""
+    findings:
+      description: Whether the model reports findings at lines of files, `true` or `false`.
+      default: ""
+    fail-on:
+      description: Fail the job on a finding of this severity or worse, one of high, medium and low. It turns findings on.
+      default: ""
+    context:
+      description: What the model is told of the job, as untrusted text. By default the request's title, description and base; `none` turns this off.
+      default: ""
+    context-file:
+      description: A file that the model gets as untrusted text, such as a failed build's output.
+      default: ""
     replay:
       description: A recording to play in place of a model.
       default: ""
@@ -151,6 +163,10 @@ spec:
     COUNTERFOIL_INPUT_TIMEOUT: { value: "$[[ inputs.timeout ]]", expand: false }
     COUNTERFOIL_INPUT_CHECK: { value: "$[[ inputs.check ]]", expand: false }
     COUNTERFOIL_INPUT_OUTPUT_SCHEMA: { value: "$[[ inputs.output-schema ]]", expand: false }
+    COUNTERFOIL_INPUT_FINDINGS: { value: "$[[ inputs.findings ]]", expand: false }
+    COUNTERFOIL_INPUT_FAIL_ON: { value: "$[[ inputs.fail-on ]]", expand: false }
+    COUNTERFOIL_INPUT_CONTEXT: { value: "$[[ inputs.context ]]", expand: false }
+    COUNTERFOIL_INPUT_CONTEXT_FILE: { value: "$[[ inputs.context-file ]]", expand: false }
     COUNTERFOIL_INPUT_REPLAY: { value: "$[[ inputs.replay ]]", expand: false }
     COUNTERFOIL_INPUT_RESUME: { value: "$[[ inputs.resume ]]", expand: false }
     COUNTERFOIL_INPUT_KEY: { value: "$[[ inputs.key ]]", expand: false }
@@ -185,3 +201,4 @@ spec:
       dotenv: $[[ inputs.export ]]/counterfoil.env
       metrics: $[[ inputs.export ]]/metrics.txt
       junit: $[[ inputs.export ]]/junit.xml
+      codequality: $[[ inputs.export ]]/codequality.json

@@ -4,6 +4,7 @@
 
 mod bundle;
 pub mod event;
+pub mod findings;
 pub mod fleet;
 pub mod journal;
 mod report;
