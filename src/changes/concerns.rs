@@ -11,7 +11,7 @@ use super::{Change, Version};
 use crate::evidence::event::{ChangeKind, Concern};
 use crate::secrets::{is_build_output, is_dependency};
 
-const PIPELINES: &str = ".{github,forgejo,gitea}/{workflows,actions}/** action.{yml,yaml} *.gitlab-ci.{yml,yaml} \
+pub const PIPELINES: &str = ".{github,forgejo,gitea}/{workflows,actions}/** action.{yml,yaml} *.gitlab-ci.{yml,yaml} \
     .gitlab/ci/** Jenkinsfile* .{circleci,buildkite,woodpecker,tekton,ci,azure-pipelines}/** azure-pipelines*.{yml,yaml} \
     {bitbucket-pipelines,.drone,.travis,.woodpecker,.cirrus,appveyor,cloudbuild,buildspec}.{yml,yaml} CODEOWNERS";
 const GIT_HOOKS: &str = "{.husky,.githooks,.git-hooks,githooks,git-hooks,.lefthook}/** .huskyrc* .simple-git-hooks* \
@@ -80,7 +80,7 @@ pub fn outside_patch(ignored: Vec<NotedChange>, by_check: &[Change], patched: &[
 }
 
 /// Matches the patterns in any folder. An invalid one is skipped; a test shows that the built-in ones are valid.
-pub(super) fn at_any_depth(patterns: &str) -> GlobSet {
+pub fn at_any_depth(patterns: &str) -> GlobSet {
     let glob = |pattern| {
         GlobBuilder::new(&format!("**/{pattern}")).literal_separator(true).empty_alternates(true).build().ok()
     };

@@ -38,7 +38,7 @@ use tokio::task::JoinError;
 
 pub use baseline_file::{discard_baseline, has_baseline};
 pub use binary_hunks::binary_hunks;
-pub use concerns::NotedChange;
+pub use concerns::{NotedChange, PIPELINES, at_any_depth};
 pub use inherited::{InheritedChanges, PatchComposition};
 pub use manifest::{Manifest, SNAPSHOTS};
 pub use patch::Patch;

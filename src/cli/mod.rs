@@ -18,6 +18,7 @@ mod output;
 mod policy;
 mod progress;
 mod prompt;
+mod publish;
 mod redacted;
 mod report;
 mod rewind;
@@ -68,6 +69,8 @@ enum Command {
     Report(report::Args),
     /// Verify many bundles, and sign one report for a period
     Export(export::Args),
+    /// Verify a bundle, and post its result to the pull or merge request
+    Publish(publish::Args),
     /// Show a call that waits for approval, and sign for it
     Approve(approve::Args),
     /// Fix a small built-in project, then export and verify the evidence
@@ -138,6 +141,7 @@ fn dispatch() -> anyhow::Result<i32> {
         Some(Command::Verify(args)) => verify::run(args, &host, out),
         Some(Command::Report(args)) => report::run(args, &host, out),
         Some(Command::Export(args)) => export::run(args, &host, out),
+        Some(Command::Publish(args)) => publish::run(args, &host, out),
         Some(Command::Approve(args)) => approve::run(args, &host, out),
         Some(Command::Ci(args)) => ci::run(args, &host),
         Some(Command::Demo(args)) => demo::run(args, &host, out),

@@ -10,8 +10,9 @@ use super::output::write_json;
 use crate::evidence::event::label;
 use crate::evidence::signing::timestamp::Authorities;
 use crate::evidence::signing::{PublicKey, sha256};
-use crate::evidence::{self, Demands, Summary, Verification};
+use crate::evidence::{self, CheckName, Demands, Summary, Verification};
 use crate::net::CA_FILE_BYTES;
+use crate::publish::applied;
 use crate::text;
 
 pub(super) const DOES_NOT_HOLD: i32 = 6;
@@ -35,6 +36,9 @@ pub struct Args {
     /// Demand that this file is the patch that the run signed
     #[arg(long, value_name = "FILE")]
     patch: Option<PathBuf>,
+    /// Demand that this commit of the current clone is the run's commit plus the signed patch
+    #[arg(long, value_name = "COMMIT")]
+    applied: Option<String>,
     /// Demand a timestamp from an authority that these PEM certificates vouch for
     #[arg(long, value_name = "FILE")]
     timestamp_ca: Option<PathBuf>,
@@ -81,9 +85,15 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
     let keys = trusted_keys(&args.key, host)?;
     let authorities = args.timestamp_ca.map(authorities).transpose()?;
     let read = |path: PathBuf| std::fs::read(&path).with_context(|| format!("cannot read --patch {}", path.display()));
-    let patch_sha256 = args.patch.map(read).transpose()?.map(|bytes| sha256(&bytes));
+    let given_patch = args.patch.map(read).transpose()?;
+    let patch_sha256 = given_patch.as_deref().map(sha256);
     let demands = Demands { policy_digests: args.policy_digest, commit: args.commit, patch_sha256, authorities };
-    let verification = evidence::verify(&args.dir, &keys, &demands);
+    let mut verification = evidence::verify(&args.dir, &keys, &demands);
+    if let Some(name) = &args.applied {
+        let patch = given_patch.or_else(|| evidence::read_patch(&args.dir).ok());
+        (verification.demand(CheckName::Applied, |report| applied::check(name, report, patch.as_deref(), host)))
+            .with_context(|| format!("cannot check --applied {name}"))?;
+    }
     let written = if args.json { write_json(out, &verification) } else { writeln!(out, "{}", lines(&verification)) };
     if verification.summary.needs_newer_version { Ok(NEEDS_NEWER) } else { exit_code(verification.ok, written) }
 }

@@ -53,6 +53,6 @@ pub fn in_checkout<T, E: From<Failure>>(
         .block_on(async { work(sandbox::share_checkout(host, &host.current_dir, Some(PATIENCE), tell).await?).await })
 }
 
-pub(super) fn runtime() -> Result<Runtime, Failure> {
+pub fn runtime() -> Result<Runtime, Failure> {
     tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(unusable)
 }

@@ -17,6 +17,9 @@ pub use bundle::attachments::{ANSWER, ATTACHMENTS, ErasedBy, PATCH, TIMELINE};
 pub use bundle::layout::{EVIDENCE, PAGE, journal_path};
 pub use bundle::{Destination, ExportError, Sealed, UnsignedBundle};
 pub use report::exceptions::{changes_to_review, summary_lines};
-pub use report::wording::{basis, check, rough};
+pub use report::wording::{basis, check, cost, grouped, rough, verdict};
 pub use report::{Report, ReportFile, terminal, timeline};
-pub use verify::{AttachmentState, Check, CheckName, Demands, Summary, Unverified, Verification, checked, verify};
+pub use verify::{
+    AttachmentState, Check, CheckName, CheckResult, Demands, Summary, Unverified, Verification, checked, checked_with,
+    read_patch, verify,
+};

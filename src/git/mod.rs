@@ -12,9 +12,12 @@ mod index;
 pub mod lfs;
 mod nested;
 mod objects;
+mod patched_tree;
+mod scratch;
 mod stand_in;
 mod submodule;
 mod tracked;
+mod transfer;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
@@ -34,8 +37,11 @@ pub use history::StoredBlob;
 pub use index::{Index, IndexEntry, IndexStat};
 pub use nested::{NestedRepositories, RunEnd};
 pub use objects::{ObjectFormat, ObjectId};
+pub use patched_tree::{PatchError, PatchedTree};
+pub use scratch::{NewCommit, Scratch, ScratchError, TreeChange, TreeEntry};
 pub use stand_in::StandIn;
 pub use submodule::{GITLINK, Position};
+pub use transfer::Server;
 
 /// Overrides every setting through which plumbing would start a program.
 const NO_PROGRAMS: [&str; 4] = ["-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"];

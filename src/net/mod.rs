@@ -9,7 +9,9 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use hyper_util::client::proxy::matcher::Matcher;
+use reqwest::header::HeaderMap;
 use reqwest::{Certificate, Client, Proxy, Url, redirect};
 
 use crate::config::{is_local_address, parse_proxy};
@@ -135,7 +137,7 @@ impl Endpoint {
 }
 
 /// A proxy that is set but unusable is an error: going round it could break the company's rules.
-fn environment_proxy(url: &Url, variables: &Variables) -> Result<Option<Url>, Failure> {
+pub fn environment_proxy(url: &Url, variables: &Variables) -> Result<Option<Url>, Failure> {
     let mut names = PROXY_VARIABLES.iter().filter(|(scheme, _)| *scheme == url.scheme()).flat_map(|(_, names)| names);
     let Some((name, value)) = names.find_map(|name| Some((name, variables.text(name)?))) else { return Ok(None) };
     let exceptions = variables.text("NO_PROXY").or_else(|| variables.text("no_proxy")).unwrap_or_default();
@@ -164,6 +166,27 @@ fn authorities(path: &Path) -> Result<Vec<Certificate>, Failure> {
         .build()
         .map_err(|error| unusable(cause(error)))?;
     Ok(certificates)
+}
+
+pub fn requested_wait(headers: &HeaderMap) -> Option<Duration> {
+    let header = |name| Some(headers.get(name)?.to_str().ok()?.trim());
+    let number =
+        |name, per_second: f64| Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? / per_second).ok();
+    number("retry-after-ms", 1e3)
+        .or_else(|| number("retry-after", 1.0))
+        .or_else(|| (DateTime::parse_from_rfc2822(header("retry-after")?).ok()?.to_utc() - Utc::now()).to_std().ok())
+}
+
+/// `None` if the body is longer than `most_bytes`.
+pub async fn read_body(mut response: reqwest::Response, most_bytes: usize) -> reqwest::Result<Option<Vec<u8>>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        body.extend(chunk);
+        if body.len() > most_bytes {
+            return Ok(None);
+        }
+    }
+    Ok(Some(body))
 }
 
 /// The innermost cause is the one that tells a user something. It never shows the URL, whose query may be secret.

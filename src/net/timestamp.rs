@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::Url;
 use reqwest::header::CONTENT_TYPE;
 
-use super::{ConnectOptions, Endpoint, cause};
+use super::{ConnectOptions, Endpoint, cause, read_body};
 use crate::evidence::signing::timestamp::{self, MAX_REPLY_BYTES, Timestamp};
 use crate::host::Host;
 use crate::outcome::{ErrorCode, Failure};
@@ -33,14 +33,9 @@ async fn ask(client: &reqwest::Client, authority: &Url, data: &[u8]) -> Result<V
     let query = timestamp::request(data).map_err(|error| error.to_string())?;
     let request = client.post(authority.clone()).header(CONTENT_TYPE, "application/timestamp-query").body(query);
     let sent = request.timeout(ATTEMPT_TIMEOUT).send().await;
-    let mut response = sent.and_then(reqwest::Response::error_for_status).map_err(cause)?;
-    let mut reply = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(cause)? {
-        reply.extend(chunk);
-        if reply.len() > MAX_REPLY_BYTES {
-            return Err(format!("its answer is over {MAX_REPLY_BYTES} bytes"));
-        }
-    }
+    let response = sent.and_then(reqwest::Response::error_for_status).map_err(cause)?;
+    let reply = read_body(response, MAX_REPLY_BYTES).await.map_err(cause)?;
+    let reply = reply.ok_or_else(|| format!("its answer is over {MAX_REPLY_BYTES} bytes"))?;
     Timestamp::read(&reply, data).map_err(|error| format!("its answer {error}"))?;
     Ok(reply)
 }

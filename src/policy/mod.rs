@@ -21,6 +21,9 @@ use crate::config::{AllowList, McpName, Pattern, Rule, RuleSet, Settings};
 use crate::evidence::event::{self, Layer, Recipient, Verdict};
 use crate::tool::{Effect, MatchOn, Tool};
 
+/// Starts the recorded rule of a call that a signed approval let through.
+pub const APPROVED: &str = "approved: ";
+
 /// What a call acts on.
 #[derive(Debug, Clone, Copy)]
 pub enum Subject<'a> {

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
-use reqwest::header::HeaderMap;
 use serde_json::Value;
 
 use super::json::{elements, string};
@@ -148,15 +146,6 @@ fn delay_in_body(error: &Value, words: &str) -> Option<Duration> {
     let stated = elements(&error["details"]).iter().find_map(|detail| detail["retryDelay"].as_str());
     let phrased = || ["try again in ", "retry in "].iter().find_map(|lead| words.split_once(lead)?.1.split(' ').next());
     humantime::parse_duration(stated.or_else(phrased)?.trim_end_matches(['.', ','])).ok()
-}
-
-pub(super) fn requested_wait(headers: &HeaderMap) -> Option<Duration> {
-    let header = |name| Some(headers.get(name)?.to_str().ok()?.trim());
-    let number =
-        |name, per_second: f64| Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? / per_second).ok();
-    number("retry-after-ms", 1e3)
-        .or_else(|| number("retry-after", 1.0))
-        .or_else(|| (DateTime::parse_from_rfc2822(header("retry-after")?).ok()?.to_utc() - Utc::now()).to_std().ok())
 }
 
 pub(super) fn transport_error(error: reqwest::Error) -> AttemptError {

@@ -8,7 +8,7 @@ use reqwest::header::{HeaderMap, HeaderValue};
 use super::binding::Binding;
 use super::cap_limit;
 use super::chat::{self, ChatOptions};
-use super::error::{AttemptError, requested_wait};
+use super::error::AttemptError;
 use super::extra_fields::ExtraFields;
 use super::outgoing::for_recipient;
 use super::reply::{BilledTokens, Reply};
@@ -18,6 +18,7 @@ use super::{messages, responses};
 use crate::budget::Reservation;
 use crate::config::{Api, CapField, Provider};
 use crate::message::Origin;
+use crate::net::requested_wait;
 use crate::outcome::ErrorCode;
 
 /// How Claude refuses a thinking block. A gateway may have changed the request, which no digest of ours can show.

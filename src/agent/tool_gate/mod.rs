@@ -17,7 +17,7 @@ use crate::instructions::Instructions;
 use crate::mcp::{McpCall, Servers};
 use crate::message::{Call, MAX_NESTING, ToolSpec, nests_within};
 use crate::outcome::{Ending, Failure};
-use crate::policy::{Decision, Policy, Subject};
+use crate::policy::{APPROVED, Decision, Policy, Subject};
 use crate::resume::Approved;
 use crate::session::{Interrupt, Recorder, Screen};
 use crate::tool::{Effect, MatchOn, Tool};
@@ -209,7 +209,7 @@ impl<'a> ToolGate<'a> {
         let Ruling { mut decision, classified } = self.authoriser.rule(tool, &target, hook);
         // An approval lifts only an `ask`, and only while the call would still do what was shown.
         if decision.verdict == Verdict::Ask && approved.is_some_and(|approved| self.is_as_shown(action, approved)) {
-            decision = Decision { verdict: Verdict::Allow, rule: format!("approved: {}", decision.rule) };
+            decision = Decision { verdict: Verdict::Allow, rule: format!("{APPROVED}{}", decision.rule) };
         }
         if let (Verdict::Allow, Some(by)) = (decision.verdict, classified) {
             self.toolbox.screen.mark_sensitive(by)?;

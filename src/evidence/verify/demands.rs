@@ -25,7 +25,7 @@ impl Demands {
     pub(super) fn check(&self, report: Option<&Report>, signed_patch: Option<&str>) -> Vec<Check> {
         let of_journal = |name, check: fn(&Report, &str) -> CheckResult, demanded: &String| match report {
             Some(report) => Check::new(name, check(report, demanded)),
-            None => Check::skipped(name, "only a newer counterfoil can read this from the journal".to_owned()),
+            None => Check::needing_journal(name),
         };
         let policies = self.policy_digests.iter().map(|digest| of_journal(CheckName::Policy, policy, digest));
         let commit = self.commit.iter().map(|id| of_journal(CheckName::Commit, commit, id));

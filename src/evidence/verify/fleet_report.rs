@@ -25,7 +25,14 @@ pub fn verify_fleet_report(dir: &Path, keys: &[PublicKey], demands: &Demands) ->
         ));
     }
     let checks: Vec<_> = results.into_iter().map(|(name, result)| Check::new(name, result)).collect();
-    Some(Verification { ok: checks.iter().all(|check| check.ok), chain: None, reason: None, summary, checks })
+    Some(Verification {
+        ok: checks.iter().all(|check| check.ok),
+        chain: None,
+        reason: None,
+        summary,
+        checks,
+        report: None,
+    })
 }
 
 fn contents(report: &Inventory) -> CheckResult {

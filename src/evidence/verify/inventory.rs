@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use crate::evidence::bundle::attachments::PATCH;
 use crate::evidence::bundle::layout::{EVIDENCE, EvidenceFiles, JOURNAL_DIR, PAGE, REPORT, SUMS, has_entry};
 
 const MAX_ENTRIES: usize = 1000;
@@ -48,6 +49,13 @@ impl Inventory {
         let litter = files.extract_if(.., |name, bytes| is_litter(name, bytes)).map(|(name, _)| name).collect();
         Ok(Self { files, litter, beside })
     }
+}
+
+/// The patch in a bundle, or beside an evidence folder. The caller compares it with the signed digest.
+pub fn read_patch(dir: &Path) -> io::Result<Vec<u8>> {
+    let dir = dir.canonicalize()?;
+    let bundle = dir.parent().filter(|_| dir.ends_with(EVIDENCE) && has_entry(&dir, SUMS)).unwrap_or(&dir);
+    read_whole(open_regular(&bundle.join(PATCH))?)
 }
 
 /// The Finder writes `.DS_Store` into a folder that it shows, and `tar` on macOS adds `._NAME` for a file's attributes.

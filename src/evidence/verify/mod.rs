@@ -11,5 +11,6 @@ mod verification;
 
 pub use demands::Demands;
 pub use fleet_report::verify_fleet_report;
-pub use run_bundle::{checked, verify};
-pub use verification::{AttachmentState, Check, CheckName, Summary, Unverified, Verification};
+pub use inventory::read_patch;
+pub use run_bundle::{checked, checked_with, verify};
+pub use verification::{AttachmentState, Check, CheckName, CheckResult, Summary, Unverified, Verification};

@@ -1,6 +1,7 @@
 //! Checks a run's bundle, and sums up the checks.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, Utc};
 
@@ -8,20 +9,22 @@ use super::attachments::{AttachmentStates, Signed};
 use super::demands::Demands;
 use super::figures;
 use super::fleet_report::verify_fleet_report;
-use super::inventory::Inventory;
+use super::inventory::{Inventory, open_regular, read_whole};
 use super::verification::{Check, CheckName, CheckResult, Summary, Unverified, Verification};
 use crate::evidence::bundle::attachments::{ATTACHMENTS, PATCH, PinnedBy};
 use crate::evidence::bundle::attestation::StoredStatement;
 use crate::evidence::bundle::layout::{ATTESTATION, REPORT};
 use crate::evidence::journal::JournalReader;
 use crate::evidence::report::Report;
-use crate::evidence::signing::PublicKey;
+use crate::evidence::signing::{PublicKey, sha256};
 
 /// What the checks read, whether or not they hold.
 struct Examined {
     /// Absent if only a newer release understands the journal.
     report: Option<Report>,
     journal: Vec<u8>,
+    /// The place and the signed digest of each attachment that has one.
+    signed_files: BTreeMap<&'static str, (Option<PathBuf>, String)>,
     attachments: AttachmentStates,
     time_attested: Option<DateTime<Utc>>,
 }
@@ -67,15 +70,38 @@ pub fn verify(dir: &Path, keys: &[PublicKey], demands: &Demands) -> Verification
     let summary = summarise(&checks, examined.as_ref());
     let report = examined.and_then(|examined| examined.report).filter(|_| checks.verdict().is_ok());
     let reason = report.as_ref().and_then(|report| report.outcome.reason);
-    Verification { ok: report.is_some(), chain: report.map(|report| report.chain), reason, summary, checks: checks.0 }
+    let chain = report.as_ref().map(|report| report.chain.clone());
+    Verification { ok: report.is_some(), chain, reason, summary, checks: checks.0, report }
 }
 
 /// The report and the journal's bytes of a bundle of which every check holds.
 pub fn checked(dir: &Path, keys: &[PublicKey]) -> Result<(Report, Vec<u8>), Unverified> {
+    sound(dir, keys).map(|(report, examined)| (report, examined.journal))
+}
+
+/// `None` if the run signed no such file. The error is the name of one that it signed, and that is gone.
+pub type SignedFile = Option<Result<Vec<u8>, &'static str>>;
+
+/// The report and these attachments of a bundle of which every check holds.
+pub fn checked_with<const N: usize>(
+    dir: &Path,
+    keys: &[PublicKey],
+    names: [&'static str; N],
+) -> Result<(Report, [SignedFile; N]), Unverified> {
+    let (report, examined) = sound(dir, keys)?;
+    let read = |name| {
+        let (place, digest) = examined.signed_files.get(name)?;
+        let bytes = place.as_deref().and_then(|place| open_regular(place).and_then(read_whole).ok());
+        Some(bytes.filter(|bytes| sha256(bytes) == *digest).ok_or(name))
+    };
+    Ok((report, names.map(read)))
+}
+
+fn sound(dir: &Path, keys: &[PublicKey]) -> Result<(Report, Examined), Unverified> {
     let mut checks = Checks::default();
     let examined = examine(dir, keys, &Demands::default(), &mut checks);
     checks.verdict()?;
-    let sound = examined.and_then(|examined| Some((examined.report?, examined.journal)));
+    let sound = examined.and_then(|mut examined| Some((examined.report.take()?, examined)));
     sound.ok_or_else(|| Unverified::Broken("its checks were not finished".to_owned()))
 }
 
@@ -142,7 +168,7 @@ fn examine(dir: &Path, keys: &[PublicKey], demands: &Demands, checks: &mut Check
 
     // Where the journal's events cannot be read, the attestation has the same digests.
     let attested_digest = |name| statement.as_ref().ok()?.subject(name);
-    let mut attachments = AttachmentStates::default();
+    let (mut attachments, mut signed_files) = (AttachmentStates::default(), BTreeMap::new());
     for attachment in ATTACHMENTS {
         let digest = match (&attachment.pin, &report) {
             (PinnedBy::DigestInReport, _) => stored["attachments"][attachment.name].as_str(),
@@ -150,6 +176,8 @@ fn examine(dir: &Path, keys: &[PublicKey], demands: &Demands, checks: &mut Check
             (PinnedBy::DigestInJournal(_), None) => attested_digest(attachment.name),
             (PinnedBy::LineDigestsInJournal, _) => None,
         };
+        let place = bundle.beside.as_ref().map(|dir| dir.join(attachment.name));
+        signed_files.extend(digest.map(|digest| (attachment.name, (place, digest.to_owned()))));
         let signed = Signed { digest, transcript_digests: reader.content_digests() };
         checks.add(CheckName::Attachment(attachment.label), attachments.check(&bundle, attachment, &signed));
     }
@@ -157,5 +185,5 @@ fn examine(dir: &Path, keys: &[PublicKey], demands: &Demands, checks: &mut Check
     checks.0.extend(demands.check(report.as_ref(), signed_patch));
 
     let journal_name = journal_name.to_owned();
-    Some(Examined { report, journal: bundle.files.remove(&journal_name)?, attachments, time_attested })
+    Some(Examined { report, journal: bundle.files.remove(&journal_name)?, signed_files, attachments, time_attested })
 }

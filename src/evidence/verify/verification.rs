@@ -6,6 +6,7 @@ use chrono::{DateTime, Utc};
 use serde::{Serialize, Serializer};
 
 use crate::evidence::journal::Chain;
+use crate::evidence::report::Report;
 use crate::outcome::Reason;
 
 /// Its strings may quote a hostile bundle.
@@ -19,9 +20,33 @@ pub struct Verification {
     pub reason: Option<Reason>,
     pub summary: Summary,
     pub checks: Vec<Check>,
+    /// Set like `chain`.
+    #[serde(skip)]
+    pub report: Option<Report>,
 }
 
 impl Verification {
+    /// Adds a check that needs more than the bundle. It is made only if all others hold.
+    pub fn demand<E>(
+        &mut self,
+        name: CheckName,
+        check: impl FnOnce(&Report) -> Result<CheckResult, E>,
+    ) -> Result<(), E> {
+        let check = match &self.report {
+            Some(report) => Check::new(name, check(report)?),
+            None if self.summary.needs_newer_version => Check::needing_journal(name),
+            None if self.is_of_fleet() => {
+                Check::new(name, Err("a fleet report has no patch; give a run's bundle".to_owned()))
+            }
+            None => Check::new(name, Err("not checked, since another check failed".to_owned())),
+        };
+        if !check.ok {
+            (self.ok, self.chain, self.reason, self.report) = (false, None, None, None);
+        }
+        self.checks.push(check);
+        Ok(())
+    }
+
     pub fn is_of_fleet(&self) -> bool {
         self.checks.iter().any(|check| check.name == CheckName::Fleet)
     }
@@ -80,6 +105,7 @@ pub enum CheckName {
     Policy,
     Commit,
     GivenPatch,
+    Applied,
     /// Only a fleet report has this check.
     Fleet,
     /// Fails when something is demanded of a fleet report.
@@ -99,6 +125,7 @@ impl CheckName {
             Self::Policy => "policy",
             Self::Commit => "commit",
             Self::GivenPatch => "given_patch",
+            Self::Applied => "applied",
             Self::Fleet => "fleet",
             Self::Demands => "demands",
         }
@@ -122,6 +149,10 @@ pub struct Check {
 }
 
 impl Check {
+    pub(super) fn needing_journal(name: CheckName) -> Self {
+        Self::skipped(name, "only a newer counterfoil can read this from the journal".to_owned())
+    }
+
     pub(super) fn skipped(name: CheckName, detail: String) -> Self {
         Self { name, ok: false, skipped: true, detail }
     }
@@ -132,4 +163,4 @@ impl Check {
 }
 
 /// In words, what a check found to hold, or what it found to be wrong.
-pub(super) type CheckResult = Result<String, String>;
+pub type CheckResult = Result<String, String>;
