@@ -37,6 +37,13 @@ pub struct Delivery<'a> {
     pub tell: &'a dyn Fn(&str),
 }
 
+impl Delivery<'_> {
+    fn done(&self, last_line: &str) -> Result<()> {
+        (self.tell)(last_line);
+        Ok(())
+    }
+}
+
 pub async fn deliver(run: &VerifiedRun, delivery: &Delivery<'_>, host: &Host) -> Result<()> {
     let job = &ForgeJob::of(host, delivery.number)?;
     let commit = run.commit_for(job)?;
@@ -88,7 +95,7 @@ impl Steps<'_> {
         };
         match (self.delivery.form, request) {
             (Form::PullRequest, request) if self.run.is_complete() => self.propose(request).await,
-            (Form::PullRequest, None) => Ok((self.delivery.tell)("The run stopped, so there is nothing to propose.")),
+            (Form::PullRequest, None) => self.delivery.done("The run stopped, so there is nothing to propose."),
             (_, Some(request)) => self.comment(&request).await,
             (_, None) => {
                 Err(PublishError::Failed("this job has no pull or merge request; name one with --number".into()))
@@ -133,12 +140,12 @@ impl Steps<'_> {
             (messages::summary(delivery.name, run, review.as_ref(), job), messages::summary_mark(delivery.name));
         let earlier = ours(forge.comments(request).await?).find(|comment| comment.body.starts_with(&mark));
         if delivery.is_dry_run {
-            return Ok((delivery.tell)(&format!("Would comment on request {}:\n{body}", request.number)));
+            return delivery.done(&format!("Would comment on request {}:\n{body}", request.number));
         }
         if earlier.as_ref().is_none_or(|earlier| earlier.body != body) {
             forge.put_comment(request, earlier.map(|earlier| earlier.id), &body).await?;
         }
-        Ok((delivery.tell)(&format!("The comment on request {} is up to date.", request.number)))
+        delivery.done(&format!("The comment on request {} is up to date.", request.number))
     }
 
     async fn propose(&self, request: Option<Request>) -> Result<()> {
@@ -146,7 +153,7 @@ impl Steps<'_> {
         let Some(patch) = &run.patch else {
             return match run.report.changes {
                 Some(_) => Err(PublishError::Refused("the run's patch is withheld; its report says why".to_owned())),
-                None => Ok((delivery.tell)("The run changed nothing, so there is nothing to propose.")),
+                None => delivery.done("The run changed nothing, so there is nothing to propose."),
             };
         };
         let target = request.map(|request| request.branch).or(job.branch.clone());
@@ -154,20 +161,17 @@ impl Steps<'_> {
             target.ok_or_else(|| PublishError::Failed("this job has no branch to propose a change to".into()))?;
         let branch = format!("counterfoil/{}-{}", delivery.name, messages::run_id(&run.report));
         if let Some(address) = forge.find_draft(&branch, &target).await? {
-            return Ok((delivery.tell)(&format!("The change is proposed already: {address}")));
+            return delivery.done(&format!("The change is proposed already: {address}"));
         }
         let proposal = Proposal::prepare(&forge.remote(), &target, &run.report, patch, delivery.title, host)?;
         let no_diff = Diff::new();
         let body = messages::summary(delivery.name, run, listed(run, &no_diff).as_ref(), job);
         if delivery.is_dry_run {
-            return Ok((delivery.tell)(&format!(
-                "Would push {} as {branch}, and propose it:\n{body}",
-                proposal.commit
-            )));
+            return delivery.done(&format!("Would push {} as {branch}, and propose it:\n{body}", proposal.commit));
         }
         proposal.push(&branch)?;
         let address =
             forge.open_draft(&Draft { branch: &branch, target: &target, title: delivery.title, body: &body }).await?;
-        Ok((delivery.tell)(&format!("Proposed {}: {address}", proposal.commit)))
+        delivery.done(&format!("Proposed {}: {address}", proposal.commit))
     }
 }
