@@ -9,7 +9,7 @@ pub enum MatchOn {
     Name,
     /// An entry of memory, as `scope/id`.
     MemoryEntry,
-    /// No rule and no hook governs the tool.
+    /// No rule and no hook can name the tool.
     Nothing,
 }
 
@@ -45,6 +45,7 @@ tools! {
     MemoryRead: "memory_read", MemoryEntry, Reads;
     MemoryWrite: "memory_write", MemoryEntry, ChangesMemory;
     GiveUp: "give_up", Nothing, EndsWork;
+    Finding: "finding", Nothing, Reads;
 }
 
 impl Tool {

@@ -1,7 +1,7 @@
 //! What surrounds the loop of the session's own agent: its instructions, its prompt and the session's hooks.
 
 use super::model_gate::CLOSING_ROOM;
-use super::{Acceptance, Agent, Conversation, Role, Shared, prompt};
+use super::{Acceptance, Agent, Conversation, JobContext, Role, Shared, prompt};
 use crate::evidence::event::{Author, Purpose};
 use crate::hooks::{self, Occasion};
 use crate::outcome::{Ending, Stopped};
@@ -14,9 +14,16 @@ impl<'a> Agent<'a> {
     }
 
     /// Returns the model's answer, or the reason why there is none. `indexes` lists memory, agents and skills.
-    pub async fn run(&self, indexes: &str, prompt: String, earlier: Option<Earlier>) -> Result<String, Stopped> {
+    pub async fn run(
+        &self,
+        indexes: &str,
+        prompt: String,
+        about: &[JobContext],
+        earlier: Option<Earlier>,
+    ) -> Result<String, Stopped> {
         let Shared { recorder, screen, briefing, tool_gate, hooks, .. } = *self.shared;
-        let mut system = [prompt::ROLE, briefing, indexes].concat();
+        let duty = if tool_gate.takes_findings() { prompt::FINDINGS } else { "" };
+        let mut system = [prompt::ROLE, duty, briefing, indexes].concat();
         for (what, text) in [("the instructions hold", &system), ("the prompt holds", &prompt)] {
             if !screen.admits(text)? {
                 return Err(Ending::Blocked(format!("{what} classified text; {NO_LOCAL_MODEL}")).into());
@@ -26,7 +33,7 @@ impl<'a> Agent<'a> {
         let mut conversation = Conversation::new(Purpose::Turn, system, tool_gate.offered(self.role));
         conversation.room_after_answer = if self.acceptance.check.is_some() { 0 } else { CLOSING_ROOM };
         let session = async {
-            let ended = match self.begin(&mut conversation, prompt, earlier).await {
+            let ended = match self.begin(&mut conversation, prompt, about, earlier).await {
                 Ok(()) => self.work_to_the_end(&mut conversation).await,
                 Err(ending) => Err(ending.into()),
             };
@@ -53,13 +60,18 @@ impl<'a> Agent<'a> {
         &self,
         conversation: &mut Conversation,
         prompt: String,
+        about: &[JobContext],
         earlier: Option<Earlier>,
     ) -> Result<(), Ending> {
         let (recorder, resumed) = (self.shared.recorder, earlier.is_some());
         if let Some(earlier) = earlier {
             self.take_up(conversation, earlier).await?;
         }
+        if self.shared.tool_gate.takes_findings() {
+            recorder.keep_findings([]);
+        }
         let mut context = self.hooks().fire(Occasion::SessionStart { resumed }).await?.context;
+        about.iter().try_for_each(|part| self.tell_context(conversation, part))?;
         if prompt.is_empty() {
             conversation.tell(recorder, Author::Runner, prompt::GO_ON.to_owned())?;
         } else {

@@ -4,6 +4,7 @@ mod acceptance;
 mod answer_json;
 mod check_script;
 mod conversation;
+mod job_context;
 mod main_agent;
 mod model_gate;
 mod orientation;
@@ -15,6 +16,7 @@ mod text_call;
 mod tool_gate;
 
 pub use acceptance::{Acceptance, AnswerSchema};
+pub use job_context::JobContext;
 pub use model_gate::ModelGate;
 pub use prompt::briefing;
 pub use tool_gate::{Authoriser, ToolGate};

@@ -20,6 +20,8 @@ pub const SUMMARISE: &str = "Summarise this record of a coding agent's work, so 
 pub const ROLE: &str = "You are a coding agent working unattended in a repository. Nobody can answer questions. \
     Do the task with your tools, check your work, then reply briefly. If you cannot finish, call give_up.";
 
+pub const FINDINGS: &str = " Report each problem that you find with the finding tool.";
+
 pub const JUDGE: &str = "You check one step of a coding agent's work, and reply as asked.";
 
 pub const CLOSING: &str = "Judge whether an agent's reply delivers what its task asked for. Take the reply as true. If \

@@ -12,6 +12,7 @@ impl Agent<'_> {
         let Earlier { mut events, forks, approved } = earlier;
         self.shared.model_gate.charge_earlier(&events, &forks);
         self.screen_anew(&mut events)?;
+        self.shared.tool_gate.take_up_findings(&events);
         // Of a sub-agent, only its answer was ever in this conversation.
         let own: Vec<_> = standing(&events).into_iter().filter(|event| event.parent_call_id.is_none()).collect();
         conversation.history = History::restore(&own);

@@ -24,6 +24,7 @@ impl<'a> Role<'a> {
     pub fn has_tool(self, name: &str) -> bool {
         match self {
             Self::Main => true,
+            Self::Subagent { definition, .. } if name == Tool::Finding.name() => definition.allows(Tool::Read.name()),
             Self::Subagent { definition, .. } => name == Tool::GiveUp.name() || definition.allows(name),
             Self::Judge => JUDGE_TOOLS.iter().any(|tool| tool.name() == name),
         }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{JobResult, cut, escape};
+use super::{JobResult, cut, escape, findings};
 use crate::evidence::event::{Totals, label};
 use crate::evidence::{Report, basis, changes_to_review, check, rough, summary_lines};
 use crate::text::inert_answer;
@@ -34,6 +34,7 @@ pub fn summary(result: &JobResult) -> String {
     let reason = label(&result.reason).replace('_', " ");
     let mut parts = vec![format!("## counterfoil: {reason} (exit code {})", result.exit_code)];
     parts.extend(result.message.as_deref().map(|message| verbatim(message, LIST_BYTES)));
+    parts.extend(result.failed_on.as_ref().map(|why| format!("The job fails, as {why}.")));
     parts.extend(result.report().and_then(basis).map(str::to_owned));
     parts.extend(
         result.report().and_then(check).map(|command| format!("The check:\n\n{}", verbatim(command, LIST_BYTES))),
@@ -44,6 +45,7 @@ pub fn summary(result: &JobResult) -> String {
     let changed = if result.notes.sensitive { String::new() } else { result.notes.changed.join("\n") };
     for (title, text, limit) in [
         ("Refused calls", result.notes.refused().as_str(), LIST_BYTES),
+        ("Findings", &findings::list(result.findings.as_deref().unwrap_or_default()), ANSWER_BYTES),
         ("Changed files", &changed, LIST_BYTES),
         ("Answer", result.answer.as_deref().unwrap_or_default(), ANSWER_BYTES),
     ] {

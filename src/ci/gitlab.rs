@@ -1,16 +1,17 @@
-//! GitLab's dotenv, metrics and JUnit reports.
+//! GitLab's dotenv, metrics, JUnit and Code Quality reports.
 
 use std::path::{Path, PathBuf};
 
-use super::{JobResult, cut, escape};
+use super::{JobResult, cut, escape, findings};
 use crate::evidence::event::label;
 
-pub const FILES: [&str; 3] = ["counterfoil.env", "metrics.txt", "junit.xml"];
+pub const FILES: [&str; 4] = ["counterfoil.env", "metrics.txt", "junit.xml", "codequality.json"];
 const TEXT_BYTES: usize = 20_000;
 
-/// The contents of [`FILES`].
-pub fn reports(result: &JobResult, workspace: &Path) -> [String; 3] {
-    [dotenv(result, workspace), metrics(result), junit(result)]
+/// The contents of [`FILES`]. An empty Code Quality report would say that a review found nothing, so it may be absent.
+pub fn reports(result: &JobResult, workspace: &Path) -> [Option<String>; 4] {
+    let code_quality = result.findings.as_deref().map(findings::code_quality);
+    [Some(dotenv(result, workspace)), Some(metrics(result)), Some(junit(result)), code_quality]
 }
 
 /// These become variables of later jobs, so none holds a model's text. Those jobs may check out elsewhere.

@@ -1,11 +1,13 @@
 //! A job's result in the forms that CI services read. Nothing here touches a file.
 
+pub mod findings;
 pub mod github;
 pub mod gitlab;
 
 use std::path::PathBuf;
 
 use crate::evidence::event::{ChangedFile, Content, Event, Payload, Totals, Verdict, label};
+use crate::evidence::findings::Finding;
 use crate::evidence::{Report, Sealed};
 use crate::outcome::Reason;
 use crate::text::{inert, inert_line};
@@ -22,6 +24,9 @@ pub struct JobResult {
     pub totals: Totals,
     pub answer: Option<String>,
     pub answer_file: Option<PathBuf>,
+    pub findings: Option<Vec<Finding>>,
+    /// Why the input `fail-on` fails the job, if it does.
+    pub failed_on: Option<String>,
     pub patch: Option<PathBuf>,
     pub sealed: Option<Sealed>,
     pub notes: Notes,
@@ -37,6 +42,8 @@ impl JobResult {
             totals: Totals::default(),
             answer: None,
             answer_file: None,
+            findings: None,
+            failed_on: None,
             patch: None,
             sealed: None,
             notes: Notes::default(),

@@ -56,6 +56,8 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
     let task = Box::new(|_: &_| {
         Ok(Task {
             workspace,
+            context: Vec::new(),
+            findings: false,
             acceptance: Acceptance { check: Some(CHECK.to_owned()), schema: None },
             sources: Vec::new(),
             prompt: PROMPT.to_owned(),

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::ci::subject;
+use crate::ci::{self, subject};
 use crate::evidence::event::{
     Delivery, Event, HookResult, KeyKind, Payload, SessionStarted, ToolStatus, Totals, Verdict, label,
 };
@@ -94,9 +94,13 @@ fn banner(started: &SessionStarted) -> Option<String> {
     Some(format!("counterfoil {} · {model} · budget {} · {confinement}{hooks}", started.version, limits.session_tokens))
 }
 
-pub fn closing_lines(Finished { ended, earlier, signer, sealed, .. }: &Finished) -> Vec<String> {
+pub fn closing_lines(Finished { ended, earlier, signer, sealed, findings, .. }: &Finished) -> Vec<String> {
     let reason = label(&ended.reason);
     let mut lines = vec![ended.message.as_ref().map(|message| format!("{reason}: {message}")).unwrap_or(reason)];
+    if let Some(findings) = findings {
+        lines.push(format!("findings: {}", findings.len()));
+        lines.extend(ci::findings::list(findings).lines().map(|line| format!("  {line}")));
+    }
     if let Some(sealed) = sealed {
         lines.extend(basis(&sealed.report).map(str::to_owned));
         let to_review = changes_to_review(&sealed.report);

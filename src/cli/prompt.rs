@@ -1,7 +1,8 @@
 //! `counterfoil -p`: the main job.
 
+use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use reqwest::Url;
 use tokio::signal::unix::{SignalKind, signal};
@@ -10,7 +11,7 @@ use tokio::sync::watch;
 use super::Host;
 use super::console::{Console, Format};
 use super::settings::SettingsArgs;
-use crate::agent::{Acceptance, AnswerSchema};
+use crate::agent::{Acceptance, AnswerSchema, JobContext};
 use crate::evidence::event::{Event, Layer};
 use crate::outcome::{ErrorCode, Failure};
 use crate::provider::Replay;
@@ -19,7 +20,7 @@ use crate::run;
 use crate::run::{Finished, Job, Task};
 use crate::session::Interrupt;
 use crate::settings::ProjectFiles;
-use crate::text;
+use crate::{git, text};
 
 const PROMPT_BYTES: u64 = 32 << 20;
 const SCHEMA_BYTES: u64 = 1 << 20;
@@ -34,6 +35,12 @@ pub struct Args {
     /// Read the task from a file
     #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
     prompt_file: Option<PathBuf>,
+    /// Untrusted text on what the job is about, such as a request's description
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    context: Option<String>,
+    /// A file to give the model as untrusted text, such as a failed build's output
+    #[arg(long, value_name = "FILE")]
+    context_file: Option<PathBuf>,
     /// Continue a session: its id, `last`, or a bundle made with --details
     #[arg(long, value_name = "ID|last|BUNDLE")]
     resume: Option<PathBuf>,
@@ -51,6 +58,9 @@ pub struct Args {
     /// A JSON Schema that the answer must fit
     #[arg(long, value_name = "FILE", help_heading = "Results")]
     output_schema: Option<PathBuf>,
+    /// Have the model report findings at lines of files, as findings.json and findings.sarif in the bundle
+    #[arg(long, help_heading = "Results")]
+    findings: bool,
     /// Write the signed bundle here [default: in the data folder]
     #[arg(long, value_name = "DIR", help_heading = "Results")]
     export: Option<PathBuf>,
@@ -97,7 +107,8 @@ pub fn run(args: Args, host: &Host) -> anyhow::Result<i32> {
 
 impl Args {
     pub fn into_job(self, host: &Host) -> Job {
-        let Args { prompt, prompt_file, check, output_schema, record, replay, .. } = self;
+        let Args { prompt, prompt_file, context, context_file, findings, check, output_schema, record, replay, .. } =
+            self;
         let workspace = host.current_dir.clone();
         let task = Box::new(move |files: &ProjectFiles| {
             let read =
@@ -106,8 +117,11 @@ impl Args {
             let schema_file = read("--output-schema", output_schema, SCHEMA_BYTES)?;
             let replay = read("--replay", replay, RECORDING_BYTES)?.map(|file| Replay::parse(&file.name, &file.text));
             let schema = schema_file.as_ref().map(|file| parse_schema(&file.name, &file.text));
+            let context_file = context_file.map(|path| read_context(&path, &workspace)).transpose()?;
             Ok(Task {
                 workspace,
+                context: context.as_deref().map(JobContext::text).into_iter().chain(context_file).collect(),
+                findings,
                 sources: prompt_file.iter().chain(&schema_file).map(|file| file.source(Layer::Instructions)).collect(),
                 prompt: read_prompt(prompt, prompt_file.map(|file| file.text))?,
                 subcommands: super::subcommand_names(),
@@ -132,6 +146,25 @@ impl Args {
 fn parse_schema(name: &str, text: &str) -> Result<AnswerSchema, Failure> {
     AnswerSchema::parse(text).map_err(|problem| {
         Failure::new(ErrorCode::Configuration, format!("cannot use {name}: {problem}. Check --output-schema"))
+    })
+}
+
+fn read_context(named: &Path, workspace: &Path) -> Result<JobContext, Failure> {
+    let (path, checkout) = (workspace.join(named), git::top_of(workspace).unwrap_or(workspace));
+    // A change could commit a link of that name, and so have any file of the machine sent to the model.
+    let is_link_in_checkout = |step: &Path| {
+        step.is_symlink()
+            && step.parent().and_then(|it| it.canonicalize().ok()).is_none_or(|it| it.starts_with(checkout))
+    };
+    let file = match path.ancestors().any(is_link_in_checkout) {
+        true => Err(io::Error::other("it is behind a link in the checkout")),
+        false => File::open(&path),
+    };
+    file.and_then(JobContext::output).map_err(|error| {
+        Failure::new(
+            ErrorCode::Configuration,
+            format!("cannot read {}: {error}. Check --context-file", named.display()),
+        )
     })
 }
 

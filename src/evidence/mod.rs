@@ -1,6 +1,7 @@
 //! What a run leaves for an auditor, from single events to a report over many runs.
 //!
-//! Each folder imports only those before it: `event`, `signing`, `journal`, `report`, `bundle`, `verify`, `fleet`.
+//! Each folder imports only those before it: `event`, `signing`, `findings`, `journal`, `report`, `bundle`, `verify`,
+//! `fleet`.
 
 mod bundle;
 pub mod event;
@@ -13,7 +14,7 @@ pub mod signing;
 mod tests;
 mod verify;
 
-pub use bundle::attachments::{ANSWER, ATTACHMENTS, ErasedBy, PATCH, TIMELINE};
+pub use bundle::attachments::{ANSWER, ATTACHMENTS, ErasedBy, PATCH, Results, TIMELINE};
 pub use bundle::layout::{EVIDENCE, PAGE, journal_path};
 pub use bundle::{Destination, ExportError, Sealed, UnsignedBundle};
 pub use report::exceptions::{changes_to_review, summary_lines};

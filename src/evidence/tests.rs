@@ -59,8 +59,13 @@ impl Session {
 
     fn seal(&self) -> Result<Sealed, ExportError> {
         let details = true;
-        UnsignedBundle::new(&self.journal, &self.key, Some("answer"), details)?
-            .seal(Destination::claim(&self.out(), Path::new("."))?, &self.key)
+        UnsignedBundle::new(
+            &self.journal,
+            &self.key,
+            super::Results { answer: Some("answer"), findings: Some(&[]) },
+            details,
+        )?
+        .seal(Destination::claim(&self.out(), Path::new("."))?, &self.key)
     }
 
     fn holds(&self) -> bool {

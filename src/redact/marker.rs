@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use blake2::{Blake2s256, Digest};
 
-pub const OPENING: &str = "[redacted:";
+pub const OPENING: &str = crate::text::MARKER_OPENING;
 const HASH_BYTES: usize = 4;
 /// The runner's keys are never restored, so they need no hash.
 pub const KEY: &str = "[redacted:key]";

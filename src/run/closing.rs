@@ -6,7 +6,7 @@ use crate::changes::discard_baseline;
 use crate::evidence::event::SessionEnded;
 use crate::evidence::journal::TRANSCRIPT;
 use crate::evidence::signing::SigningKey;
-use crate::evidence::{Destination, Sealed, UnsignedBundle};
+use crate::evidence::{Destination, Results, Sealed, UnsignedBundle};
 use crate::host::Host;
 use crate::net::timestamp;
 use crate::outcome::{Ending, ErrorCode, Failure};
@@ -40,7 +40,10 @@ impl Closing<'_> {
         // An exported bundle is there to be uploaded. The transcript in the data folder keeps what is withheld.
         let may_hold_content = !recorder.is_sensitive() || destination.dir().starts_with(recorder.journal().dir());
         let details = self.may_add_transcript() && may_hold_content;
-        let new_draft = || UnsignedBundle::new(&recorder.journal(), key, answer.filter(|_| may_hold_content), details);
+        let findings = recorder.findings();
+        let results =
+            if may_hold_content { Results { answer, findings: findings.as_deref() } } else { Results::default() };
+        let new_draft = || UnsignedBundle::new(&recorder.journal(), key, results, details);
         let mut draft = new_draft();
         if let Ok(unstamped) = &mut draft
             && let Err(failed) = self.stamp(unstamped).await

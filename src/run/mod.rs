@@ -14,9 +14,10 @@ pub use preflight::{check_rules, check_run};
 use self::closing::Closing;
 use self::opening::Opening;
 use self::ready::Ready;
-use crate::agent::Acceptance;
+use crate::agent::{Acceptance, JobContext};
 use crate::evidence::Sealed;
 use crate::evidence::event::{Payload, SessionEnded, Signer, Source, Totals};
+use crate::evidence::findings::{Finding, Severity};
 use crate::host::Host;
 use crate::outcome::{Ending, Failure, Stopped};
 use crate::provider::Replay;
@@ -42,6 +43,9 @@ pub struct Task {
     pub workspace: PathBuf,
     /// Empty to go on with a resumed session's task.
     pub prompt: String,
+    pub context: Vec<JobContext>,
+    /// Whether the model gets the tool `finding`.
+    pub findings: bool,
     /// The program's own, which a prompt such as `/agents` is taken to mean.
     pub subcommands: Vec<String>,
     pub acceptance: Acceptance,
@@ -56,6 +60,10 @@ pub struct Finished {
     /// The part of the totals that earlier runs of the session spent.
     pub earlier: Totals,
     pub answer: Option<String>,
+    /// Absent without `--findings`, and in a sensitive session.
+    pub findings: Option<Vec<Finding>>,
+    /// Of each finding, in a sensitive session too.
+    pub severities: Vec<Severity>,
     /// The bundle's `changes.patch`, if it has one.
     pub patch: Option<PathBuf>,
     pub signer: Signer,
@@ -89,7 +97,9 @@ pub async fn run(
     let (ended, sealed) = closing.seal(&ending, answer.as_deref(), destination).await;
     let answer = answer.filter(|_| !recorder.is_sensitive());
     let patch = sealed.as_ref().and_then(|sealed| sealed.patch.clone());
-    Ok(Finished { ended, earlier, answer, patch, signer: key.signer(), sealed })
+    let severities = recorder.findings().iter().flatten().map(|finding| finding.severity).collect();
+    let findings = recorder.findings().filter(|_| !recorder.is_sensitive());
+    Ok(Finished { ended, earlier, answer, findings, severities, patch, signer: key.signer(), sealed })
 }
 
 /// Runs the agent if set-up succeeded, and puts what it changed on record. A run may have an answer and still fail.

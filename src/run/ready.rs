@@ -1,6 +1,6 @@
 //! Wires the parts that set-up made into the two gates, and starts the agent.
 
-use crate::agent::{Acceptance, Agent, ModelGate, Shared, ToolGate};
+use crate::agent::{Acceptance, Agent, JobContext, ModelGate, Shared, ToolGate};
 use crate::changes::PatchRecorder;
 use crate::config::Settings;
 use crate::definitions::Definitions;
@@ -17,10 +17,12 @@ use crate::resume::Resume;
 use crate::session::screen::NO_LOCAL_MODEL;
 use crate::session::{Interrupt, Recorder, Screen};
 use crate::tool::Tool;
-use crate::tools::{Toolbox, Workbench};
+use crate::tools::{Reviewed, Toolbox, Workbench};
 
 pub struct Ready {
     pub prompt: String,
+    pub context: Vec<JobContext>,
+    pub reviewed: Reviewed,
     pub acceptance: Acceptance,
     pub briefing: String,
     pub instructions: Instructions,
@@ -57,7 +59,8 @@ impl Ready {
         self.screen_instruction_paths(screen)?;
         self.servers.record_losses(recorder)?;
         let (definitions, hooks) = (&self.definitions, &self.hooks);
-        let toolbox = Toolbox { workbench: &self.workbench, memory, definitions, hooks, screen };
+        let toolbox =
+            Toolbox { workbench: &self.workbench, memory, definitions, hooks, reviewed: &self.reviewed, screen };
         let shared = Shared {
             model_gate: &ModelGate::new(recorder, interrupt, self.routes, policy, settings, self.recording),
             tool_gate: &ToolGate::new(
@@ -79,7 +82,7 @@ impl Ready {
         };
         let (earlier, _lock) = self.resume.map(|resume| (resume.earlier, resume.lock)).unzip();
         let prompt = self.prompt + &self.acceptance.brief();
-        Agent::main(&shared, &self.acceptance).run(&indexes, prompt, earlier).await
+        Agent::main(&shared, &self.acceptance).run(&indexes, prompt, &self.context, earlier).await
     }
 
     /// The agent screens their text. A file may be classified by its path, whatever it holds.

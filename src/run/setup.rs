@@ -32,7 +32,7 @@ use crate::sandbox::{self, CheckoutLock, Confinement, Sandbox};
 use crate::session::{Interrupt, Recorder};
 use crate::settings::ProjectFiles;
 use crate::tool::Tool;
-use crate::tools::{self, Hints, History, Workbench};
+use crate::tools::{self, Hints, History, Reviewed, Workbench};
 use crate::tree;
 use crate::workspace::Workspace;
 
@@ -73,14 +73,18 @@ struct Setup<'a> {
 
 impl Setup<'_> {
     async fn stages(mut self, task: Task, resume: Option<Resume>) -> Result<Ready, Ending> {
-        if self.commands_can_write() || self.policy.lets_tools_write() || resume.is_some() {
+        let may_change = self.commands_can_write() || self.policy.lets_tools_write() || resume.is_some();
+        if may_change {
             self.lock.make_exclusive(&|notice| self.recorder.notice(notice)).await.map_err(sandbox::failure)?;
         }
         self.describe(&task);
-        let Task { workspace, prompt, subcommands, acceptance, record, replay, .. } = task;
+        let Task { workspace, prompt, context, findings, subcommands, acceptance, record, replay, .. } = task;
         let calls_model = to_remember(&prompt).is_none();
         if !calls_model && (acceptance.check.is_some() || acceptance.schema.is_some()) {
             return Err(unusable("/remember only stores a note, so leave out --check and --output-schema").into());
+        }
+        if findings && !self.policy.offers(Tool::Read) {
+            return Err(unusable("--findings quotes files, and the policy denies `read`; allow that tool").into());
         }
 
         self.hidden.extend(record.iter().map(|path| self.host.current_dir.join(path)));
@@ -96,7 +100,8 @@ impl Setup<'_> {
         let servers = self.start_servers(&workspace, &hooks, &changes.classifier).await?;
         self.recorder.notices(&check_mcp_tools(&servers.listed, &self.policy, &definitions, &hooks)?);
         let memory = MemoryStore::open(&self.host.data_dir, workspace.clone(), self.settings.memory);
-        let specs = self.offer_tools(&definitions, &servers, &memory);
+        let specs = self.offer_tools(&definitions, &servers, &memory, findings.then_some(Tool::Finding));
+        let reviewed = Reviewed { git: git.clone(), base_commit: self.started.base_commit.clone(), may_change };
 
         let runs_commands = calls_model && (self.policy.offers(Tool::Bash) || acceptance.check.is_some());
         let confinement =
@@ -117,6 +122,8 @@ impl Setup<'_> {
         }
         Ok(Ready {
             prompt,
+            context,
+            reviewed,
             acceptance,
             briefing,
             instructions,
@@ -193,8 +200,14 @@ impl Setup<'_> {
         Ok(servers)
     }
 
-    fn offer_tools(&mut self, definitions: &Definitions, servers: &Servers, memory: &MemoryStore) -> Vec<ToolSpec> {
-        let built_in = tools::offered(&self.policy, definitions);
+    fn offer_tools(
+        &mut self,
+        definitions: &Definitions,
+        servers: &Servers,
+        memory: &MemoryStore,
+        asked_for: Option<Tool>,
+    ) -> Vec<ToolSpec> {
+        let built_in = tools::offered(&self.policy, definitions).chain(asked_for);
         let built_in = built_in.filter(|tool| *tool != Tool::MemoryRead || memory.may_have_entries()).map(tools::spec);
         let specs: Vec<_> = built_in.chain(servers.specs().iter().cloned()).collect();
         self.started.tools = specs.iter().map(|spec| spec.name.clone()).collect();

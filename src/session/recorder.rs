@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::screen::NO_LOCAL_MODEL;
 use crate::evidence::event::{Content, Event, Payload, Redactions, SessionEnded, ToolStatus, Totals, Verdict};
+use crate::evidence::findings::Finding;
 use crate::evidence::journal::{Journal, JournalPosition};
 use crate::net::gateway::ConnectionLog;
 use crate::outcome::{Ending, Failure, Refusals, lenient};
@@ -29,6 +30,7 @@ pub struct Recorder<'a> {
     observer: &'a dyn Observer,
     totals: RefCell<Totals>,
     refusals: RefCell<Refusals>,
+    findings: RefCell<Option<Vec<Finding>>>,
     sensitive: Arc<AtomicBool>,
     connections: ConnectionLog,
     /// As the run's `SessionStarted` says.
@@ -48,6 +50,7 @@ impl<'a> Recorder<'a> {
             observer,
             totals: RefCell::default(),
             refusals: RefCell::default(),
+            findings: RefCell::default(),
             connections: ConnectionLog::new(sensitive.clone()),
             sensitive,
             is_strict: Cell::new(true),
@@ -65,13 +68,21 @@ impl<'a> Recorder<'a> {
 
     /// Returns the event as redacted. Act only after this has succeeded.
     pub fn record(&self, payload: Payload, content: Option<Content>) -> Result<Event, Failure> {
-        let mut event = self.record_unshown(payload, content)?;
+        self.record_unshown(payload, content).map(|event| self.show(event))
+    }
+
+    /// For content that has been redacted already, with these counts.
+    pub fn record_masked(&self, payload: Payload, content: Content, redactions: Redactions) -> Result<Event, Failure> {
+        self.append(payload, Some(content), redactions).map(|event| self.show(event))
+    }
+
+    fn show(&self, mut event: Event) -> Event {
         // Neither classified text nor a model's reasoning has a place in a CI log.
         let withheld = event.content.take_if(|_| self.is_sensitive());
         let opaque = event.content.as_mut().and_then(|content| content.opaque.take());
         self.observer.event(&event);
         event.content = withheld.or(event.content.map(|shown| Content { opaque, ..shown }));
-        Ok(event)
+        event
     }
 
     /// For an event about text that was masked already, and that no event holds whole.
@@ -159,6 +170,20 @@ impl<'a> Recorder<'a> {
             }
             _ => {}
         }
+    }
+
+    /// For findings that are on record. From the first call on, the session has a list, even if it is empty.
+    pub fn keep_findings(&self, findings: impl IntoIterator<Item = Finding>) {
+        let mut kept = self.findings.borrow_mut();
+        let kept = kept.get_or_insert_default();
+        for finding in findings {
+            kept.retain(|earlier| earlier.fingerprint != finding.fingerprint);
+            kept.push(finding);
+        }
+    }
+
+    pub fn findings(&self) -> Option<Vec<Finding>> {
+        self.findings.borrow().clone()
     }
 
     pub fn has_refusals(&self) -> bool {

@@ -13,6 +13,9 @@ pub use addresses::without_logins;
 pub use inert::{inert, inert_answer, inert_json, inert_line};
 pub use slips::meant;
 
+/// How the marker in the place of a redacted value starts.
+pub const MARKER_OPENING: &str = "[redacted:";
+
 /// The [`clean`] text of a regular file.
 pub fn read_regular(path: &Path, limit: u64) -> io::Result<String> {
     // Opening a pipe could block for ever.

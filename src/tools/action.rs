@@ -15,8 +15,7 @@ const NAME_CHARS: usize = 60;
 /// A tool as the model sees it. Every request pays for each word.
 pub struct Definition {
     pub description: &'static str,
-    /// These are all texts.
-    pub required: &'static [&'static str],
+    pub required: &'static [(&'static str, JsonType)],
     pub optional: &'static [(&'static str, JsonType)],
     /// Optional arguments that other agents' tools have. They work, and are not worth their tokens in every request.
     pub unlisted: &'static [(&'static str, JsonType)],
@@ -102,14 +101,15 @@ impl Definition {
     }
 
     fn listed(&self) -> impl Iterator<Item = (&'static str, JsonType)> {
-        self.required.iter().map(|name| (*name, JsonType::String)).chain(self.optional.iter().copied())
+        self.required.iter().chain(self.optional).copied()
     }
 
     /// The JSON Schema of the arguments.
     pub(super) fn parameters(&self) -> Value {
         let property = |(name, kind): (&str, JsonType)| (name.to_owned(), json!({ "type": kind.name() }));
         let properties: Map<String, Value> = self.listed().map(property).collect();
-        json!({ "type": "object", "properties": properties, "required": self.required })
+        let required: Vec<_> = self.required.iter().map(|(name, _)| name).collect();
+        json!({ "type": "object", "properties": properties, "required": required })
     }
 
     /// The error is for the model.
@@ -135,8 +135,8 @@ impl Definition {
                 Some((_, kind)) => (!kind.fits(value)).then(|| format!("`{key}` must be {}", kind.in_words())),
             }
         });
-        let missing = self.required.iter().find(|name| arguments.get(**name).is_none_or(Value::is_null));
-        wrong.or(missing.map(|name| format!("missing field `{name}`")))
+        let missing = self.required.iter().find(|(name, _)| arguments.get(*name).is_none_or(Value::is_null));
+        wrong.or(missing.map(|(name, _)| format!("missing field `{name}`")))
     }
 }
 
@@ -174,7 +174,7 @@ mod tests {
 
     #[test]
     fn every_offered_argument_is_accepted_and_every_required_one_is_required() {
-        for tool in Tool::governed() {
+        for tool in Tool::governed().chain([Tool::Finding]) {
             let spec = spec(tool);
             let mut arguments = spec.parameters["properties"].clone();
             for value in arguments.as_object_mut().unwrap().values_mut() {

@@ -7,7 +7,7 @@ use crate::definitions::GENERAL_PURPOSE;
 
 pub const DEFINITION: Definition = Definition {
     description: "Hand a self-contained task to a sub-agent",
-    required: &["prompt"],
+    required: &[("prompt", JsonType::String)],
     optional: &[("name", JsonType::String)],
     unlisted: &[],
     parse: parse::<Agent>,

@@ -16,7 +16,7 @@ const MAX_TIMEOUT_SECONDS: u64 = 24 * 60 * 60;
 
 pub const DEFINITION: Definition = Definition {
     description: "Run a command in a new shell. timeout: seconds",
-    required: &["command"],
+    required: &[("command", JsonType::String)],
     optional: &[("timeout", JsonType::Integer)],
     unlisted: &[("cwd", JsonType::String)],
     parse: parse::<Bash>,

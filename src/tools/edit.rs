@@ -27,7 +27,7 @@ pub enum Mismatch {
 
 pub const DEFINITION: Definition = Definition {
     description: "Replace exact text, which must be unique unless all",
-    required: &["path", "old", "new"],
+    required: &[("path", JsonType::String), ("old", JsonType::String), ("new", JsonType::String)],
     optional: &[("all", JsonType::Boolean)],
     unlisted: &[],
     parse: parse::<Edit>,

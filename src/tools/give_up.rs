@@ -3,11 +3,11 @@
 use serde::Deserialize;
 
 use super::Output;
-use super::action::{Action, CallContext, Definition, Target, Work, parse};
+use super::action::{Action, CallContext, Definition, JsonType, Target, Work, parse};
 
 pub const DEFINITION: Definition = Definition {
     description: "End the task as not done",
-    required: &["reason"],
+    required: &[("reason", JsonType::String)],
     optional: &[],
     unlisted: &[],
     parse: parse::<GiveUp>,

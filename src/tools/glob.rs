@@ -8,7 +8,7 @@ use super::{Toolbox, unmask};
 
 pub const DEFINITION: Definition = Definition {
     description: "List files, e.g. src/**/*.rs",
-    required: &["pattern"],
+    required: &[("pattern", JsonType::String)],
     optional: &[],
     unlisted: &[("path", JsonType::String)],
     parse: parse::<Glob>,

@@ -29,7 +29,7 @@ const SAMPLE_BYTES: usize = 8 * 1024;
 
 pub const DEFINITION: Definition = Definition {
     description: "Search files by regex",
-    required: &["pattern"],
+    required: &[("pattern", JsonType::String)],
     optional: &[("path", JsonType::String), ("glob", JsonType::String), ("context", JsonType::Integer)],
     unlisted: &[("ignore_case", JsonType::Boolean)],
     parse: parse::<Grep>,

@@ -2,13 +2,13 @@
 
 use serde::Deserialize;
 
-use super::action::{Action, CallContext, Definition, Target, Work, parse};
+use super::action::{Action, CallContext, Definition, JsonType, Target, Work, parse};
 use super::{Output, Toolbox};
 use crate::session::screen::NO_LOCAL_MODEL;
 
 pub const DEFINITION: Definition = Definition {
     description: "Read a note from earlier runs",
-    required: &["id"],
+    required: &[("id", JsonType::String)],
     optional: &[],
     unlisted: &[],
     parse: parse::<MemoryRead>,

@@ -9,7 +9,7 @@ use crate::memory::{MemoryError, PreparedWrite};
 
 pub const DEFINITION: Definition = Definition {
     description: "Only if asked: keep a note for later runs. scope: project|user|global",
-    required: &["scope", "title", "content"],
+    required: &[("scope", JsonType::String), ("title", JsonType::String), ("content", JsonType::String)],
     optional: &[("id", JsonType::String)],
     unlisted: &[],
     parse: parse::<MemoryWrite>,

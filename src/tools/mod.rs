@@ -3,6 +3,7 @@
 mod agent;
 mod bash;
 mod edit;
+mod finding;
 mod give_up;
 mod glob;
 mod grep;
@@ -17,6 +18,7 @@ mod base64_runs;
 mod cancel;
 mod capture;
 mod encoding;
+mod excerpt;
 mod history;
 mod kept;
 mod listing;
@@ -44,6 +46,7 @@ use crate::tool::Tool;
 
 pub use action::{Action, CallContext, Caller, Target, Work};
 pub use bash::run_command;
+pub use finding::Reviewed;
 pub use give_up::GiveUp;
 pub use history::History;
 pub use output::{Folded, Output};
@@ -64,6 +67,7 @@ fn definition(tool: Tool) -> Definition {
         Tool::Skill => skill::DEFINITION,
         Tool::MemoryRead => memory_read::DEFINITION,
         Tool::MemoryWrite => memory_write::DEFINITION,
+        Tool::Finding => finding::DEFINITION,
         Tool::GiveUp => give_up::DEFINITION,
     }
 }
@@ -74,6 +78,7 @@ pub struct Toolbox<'a> {
     pub memory: &'a Recall<'a>,
     pub definitions: &'a Definitions,
     pub hooks: &'a Hooks,
+    pub reviewed: &'a Reviewed,
     pub screen: &'a Screen<'a>,
 }
 
@@ -87,10 +92,11 @@ impl Toolbox<'_> {
     }
 }
 
-/// The built-in tools that the policy can ever allow, and that have something to work on.
+/// The built-in tools that the policy can ever allow, and that have something to work on. `finding` is not among them.
 pub fn offered<'a>(policy: &'a Policy, definitions: &'a Definitions) -> impl Iterator<Item = Tool> + Clone {
     let is_of_use = |tool| tool != Tool::Skill || !definitions.skills.is_empty();
-    Tool::all().filter(move |tool| !tool.is_governed() || policy.offers(tool) && is_of_use(*tool))
+    let usual = Tool::all().filter(|tool| *tool != Tool::Finding);
+    usual.filter(move |tool| !tool.is_governed() || policy.offers(tool) && is_of_use(*tool))
 }
 
 pub fn spec(tool: Tool) -> ToolSpec {

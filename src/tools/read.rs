@@ -18,7 +18,7 @@ const BUFFER_BYTES: usize = 64 * 1024;
 
 pub const DEFINITION: Definition = Definition {
     description: "Read a file, by lines",
-    required: &["path"],
+    required: &[("path", JsonType::String)],
     optional: &[("offset", JsonType::Integer), ("limit", JsonType::Integer), ("numbered", JsonType::Boolean)],
     unlisted: &[],
     parse: parse::<Read>,

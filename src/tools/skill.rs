@@ -3,12 +3,12 @@
 use serde::Deserialize;
 
 use super::Output;
-use super::action::{Action, CallContext, Definition, Target, Work, parse};
+use super::action::{Action, CallContext, Definition, JsonType, Target, Work, parse};
 use crate::text::cut;
 
 pub const DEFINITION: Definition = Definition {
     description: "Load a listed skill",
-    required: &["name"],
+    required: &[("name", JsonType::String)],
     optional: &[],
     unlisted: &[],
     parse: parse::<Skill>,

@@ -23,7 +23,7 @@ const TOOL_NAMES: [(Tool, &str); 7] = [
 ];
 
 /// The same for arguments.
-const ARGUMENT_NAMES: [(&str, &str); 14] = [
+const ARGUMENT_NAMES: [(&str, &str); 16] = [
     ("path", "file filepath filename absolutepath targetfile dir directory folder"),
     ("content", "contents text filetext"),
     ("old", "oldstring oldstr oldtext"),
@@ -38,6 +38,8 @@ const ARGUMENT_NAMES: [(&str, &str); 14] = [
     ("ignore_case", "i caseinsensitive"),
     ("name", "subagenttype skill"),
     ("prompt", "task"),
+    ("line", "startline linenumber"),
+    ("text", "message comment body"),
 ];
 
 /// Arguments in which a model explains itself, or asks for what it gets anyway.
@@ -97,7 +99,7 @@ fn in_usual_form(mut given: Map<String, Value>, definition: &Definition) -> Map<
             }
             continue;
         };
-        if value == "" && !definition.required.contains(&name) {
+        if value == "" && definition.required.iter().all(|(required, _)| *required != name) {
             continue;
         }
         let value = converted(value, name, kind).unwrap_or_else(|| value.clone());

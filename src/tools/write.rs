@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use similar::TextDiff;
 
-use super::action::{Action, CallContext, Definition, Target, Work, parse};
+use super::action::{Action, CallContext, Definition, JsonType, Target, Work, parse};
 use super::encoding::{require_compatible, split_bom, usual_line_end, with_line_ends};
 use super::{FileContext, MAX_FILE_BYTES, Output, ToolError, Toolbox, base64_runs, unmask};
 
@@ -13,7 +13,7 @@ const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub const DEFINITION: Definition = Definition {
     description: "Create or overwrite a file",
-    required: &["path", "content"],
+    required: &[("path", JsonType::String), ("content", JsonType::String)],
     optional: &[],
     unlisted: &[],
     parse: parse::<Write>,

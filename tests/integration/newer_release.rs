@@ -31,7 +31,7 @@ fn first<'a>(events: &'a mut [Value], kind: &str) -> &'a mut Value {
 }
 
 pub fn unknown_type(events: &mut [Value]) {
-    first(events, "PermissionDecided")["type"] = json!("FindingReported");
+    first(events, "PermissionDecided")["type"] = json!("LaterEvent");
 }
 
 /// Changes the events of the journal at `path`, chains them again, and returns the new head.
@@ -114,7 +114,7 @@ fn on_copies<T>(job: &Job, cases: impl IntoIterator<Item = T>, mut run: impl FnM
 fn an_unknown_type_value_field_or_format_is_neither_broken_nor_passed() {
     type Case = (fn(&mut [Value]), &'static str);
     let cases: [Case; 7] = [
-        (unknown_type, "`FindingReported`"),
+        (unknown_type, "`LaterEvent`"),
         (|events| first(events, "Usage")["payload"]["purpose"] = json!("review"), "`review`"),
         (|events| first(events, "SessionEnded")["payload"]["reason"] = json!("paused"), "`paused`"),
         (|events| first(events, "Usage")["payload"]["audio"] = json!(7), "/payload/audio"),
@@ -138,7 +138,7 @@ fn a_newer_report_or_attestation_is_compared_as_far_as_it_is_known() {
     let job = sealed();
     rewrite(&job, |events| events[0]["payload"]["version"] = json!("999.0.0"));
     assert_eq!(verify(&job, &[]).0, 0);
-    on_copies(&job, [("tokens", "audio"), ("attachments", "findings.json")], |(table, key)| {
+    on_copies(&job, [("tokens", "audio"), ("attachments", "later.json")], |(table, key)| {
         change_report(&job, |report| report[table][key] = json!("1"));
         needs_newer(&job, &format!("report.json has the unknown field /{table}/{key}"));
         change_report(&job, |report| report["tokens"]["total"] = json!(1));

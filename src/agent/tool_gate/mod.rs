@@ -2,6 +2,7 @@
 
 mod authoriser;
 mod execution;
+mod findings;
 mod folder_instructions;
 mod shortening;
 
@@ -154,6 +155,9 @@ impl<'a> ToolGate<'a> {
         if tool == Tool::GiveUp.name() {
             // However its arguments are spelled, the call means that the work is not done.
             return self.execute(Some(Tool::GiveUp), &tools::GiveUp {}, self.context(call, from)).await;
+        }
+        if tool == Tool::Finding.name() {
+            return self.take_finding(call, &arguments, from).await;
         }
         if self.is_known(tool) && !from.role.has_tool(tool) {
             return self.deny(call, "built-in: this agent does not have that tool");

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Context;
 
-use crate::ci::{JobResult, github, gitlab};
+use crate::ci::{JobResult, findings, github, gitlab};
 use crate::cli::Host;
 
 pub fn write_github(result: &JobResult, host: &Host) -> anyhow::Result<()> {
@@ -18,14 +18,20 @@ pub fn write_github(result: &JobResult, host: &Host) -> anyhow::Result<()> {
     };
     let delimiter = format!("counterfoil_{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
     let outputs = append("GITHUB_OUTPUT", github::outputs(result, &delimiter));
-    outputs.and(append("GITHUB_STEP_SUMMARY", github::summary(result)))
+    let written = outputs.and(append("GITHUB_STEP_SUMMARY", github::summary(result)));
+    if let Some(found @ [_, ..]) = result.findings.as_deref() {
+        // The summary and the bundle have them too, so a closed stdout fails nothing.
+        let _ = io::stdout().write_all(findings::annotations(found).as_bytes());
+    }
+    written
 }
 
 pub fn write_gitlab(result: &JobResult, dir: &Path, host: &Host) -> anyhow::Result<()> {
     let write = || {
         clear_gitlab(dir, host)?;
         fs::create_dir_all(dir)?;
-        let mut reports = gitlab::FILES.iter().zip(gitlab::reports(result, &host.current_dir));
+        let reports = gitlab::FILES.iter().zip(gitlab::reports(result, &host.current_dir));
+        let mut reports = reports.filter_map(|(name, text)| Some((name, text?)));
         // Exclusive creation follows no link.
         reports.try_for_each(|(name, text)| File::create_new(dir.join(name))?.write_all(text.as_bytes()))
     };

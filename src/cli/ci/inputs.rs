@@ -6,19 +6,18 @@ use anyhow::{Context, bail};
 use clap::Parser;
 use serde_json::Value;
 
-use super::Service;
+use super::{Service, request};
 use crate::cli::{Host, prompt};
 use crate::config::INPUT_API_KEY_ENV;
+use crate::evidence::findings::Severity;
 use crate::run::Job;
-use crate::text;
 
 const PREFIX: &str = "COUNTERFOIL_INPUT_";
 /// The inputs that become the flag of the same name.
 const FLAGS: &str = "PROMPT PROMPT_FILE PROVIDER MODEL BASE_URL API CONFIG BUDGET MAX_ITERATIONS TIMEOUT CHECK OUTPUT_SCHEMA \
-    REPLAY RESUME TIMESTAMP_URL EFFORT MAX_OUTPUT_TOKENS CONTEXT_WINDOW WORKING_WINDOW";
+    REPLAY RESUME TIMESTAMP_URL EFFORT MAX_OUTPUT_TOKENS CONTEXT_WINDOW WORKING_WINDOW CONTEXT_FILE";
 /// The inputs whose items each become such a flag.
 const LISTS: [&str; 4] = ["POLICY", "KEY", "HOSTS", "SERVICES"];
-const EVENT_BYTES: u64 = 64 << 20;
 
 #[derive(Parser)]
 struct InputsAsFlags {
@@ -32,6 +31,21 @@ fn input<'a>(host: &'a Host, name: &str) -> Option<&'a str> {
 
 fn list<'a>(host: &'a Host, name: &str) -> impl Iterator<Item = &'a str> + use<'a> {
     input(host, name).unwrap_or_default().split([',', '\n']).map(str::trim).filter(|item| !item.is_empty())
+}
+
+fn switch(host: &Host, name: &str) -> anyhow::Result<Option<bool>> {
+    let parse = |value: &str| {
+        let parsed = value.to_lowercase().parse().ok();
+        parsed.with_context(|| format!("the input `{}` is `{value}`; give true or false", name.to_lowercase()))
+    };
+    input(host, name).map(parse).transpose()
+}
+
+pub fn fail_on(host: &Host) -> anyhow::Result<Option<Severity>> {
+    let parse = |name| {
+        Severity::named(name).with_context(|| format!("the input `fail-on` is `{name}`; give high, medium or low"))
+    };
+    input(host, "FAIL_ON").map(parse).transpose()
 }
 
 pub fn export(service: Service, host: &Host) -> anyhow::Result<PathBuf> {
@@ -67,11 +81,20 @@ pub fn job(service: Service, export: &Path, host: &Host) -> anyhow::Result<Job> 
     let mut words = vec!["counterfoil".to_owned()];
     words.extend(FLAGS.split(' ').filter_map(|name| Some(flag(name, input(host, name)?))));
     words.extend(LISTS.iter().flat_map(|name| list(host, name).map(|item| flag(name, item))));
-    match input(host, "DETAILS").map(str::to_lowercase).as_deref() {
-        Some("true") => words.push("--details".to_owned()),
-        Some("false") | None => {}
-        Some(other) => bail!("the input `details` is `{other}`; give true or false"),
+    if switch(host, "DETAILS")? == Some(true) {
+        words.push("--details".to_owned());
     }
+    match (switch(host, "FINDINGS")?, fail_on(host)?) {
+        (Some(false), Some(_)) => bail!("the input `fail-on` needs findings; remove it, or `findings: false`"),
+        (Some(true), _) | (None, Some(_)) => words.push("--findings".to_owned()),
+        (_, None) => {}
+    }
+    let context = match input(host, "CONTEXT") {
+        Some(off) if off.eq_ignore_ascii_case("none") => None,
+        Some(text) => Some(text.to_owned()),
+        None => request::described(service, host),
+    };
+    words.extend(context.map(|text| flag("CONTEXT", &text)));
     let InputsAsFlags { args } = InputsAsFlags::try_parse_from(words).map_err(|error| {
         let error = error.to_string();
         let cause = error.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
@@ -126,8 +149,7 @@ fn base_commit(service: Service, host: &Host) -> anyhow::Result<Option<String>> 
                 }
                 _ => return Ok(None),
             };
-            let path = host.variable("GITHUB_EVENT_PATH").context("GITHUB_EVENT_PATH is not set")?;
-            let event: Value = serde_json::from_str(&text::clean(&text::read_file(path, EVENT_BYTES)?))?;
+            let event = request::github_event(host)?;
             Ok(Some(event.pointer(pointer).and_then(Value::as_str).context("the event names no base")?.to_owned()))
         }
         Service::Gitlab => {

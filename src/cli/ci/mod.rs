@@ -2,6 +2,7 @@
 
 mod files;
 mod inputs;
+mod request;
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -13,6 +14,9 @@ use super::{Host, complain, memory, prompt};
 use crate::ci::{JobResult, Notes};
 use crate::evidence::ANSWER;
 use crate::run::{Finished, Job};
+
+/// The exit code of a job whose run would pass, but for the input `fail-on`.
+const FAILED_ON_FINDINGS: i32 = 7;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,7 +47,10 @@ pub fn run(Args { service }: Args, host: &Host) -> anyhow::Result<i32> {
         Service::Github => files::write_github(&result, host)?,
         Service::Gitlab => files::write_gitlab(&result, &export, host)?,
     }
-    Ok(if tolerated.contains(&result.exit_code) { 0 } else { result.exit_code })
+    let exit_code = if tolerated.contains(&result.exit_code) { 0 } else { result.exit_code };
+    let Some(why) = result.failed_on.filter(|_| exit_code == 0) else { return Ok(exit_code) };
+    complain(&anyhow::anyhow!("the job fails, as {why}"));
+    Ok(FAILED_ON_FINDINGS)
 }
 
 fn execute(job: Job, service: Service, export: &Path, host: &Host) -> anyhow::Result<JobResult> {
@@ -55,10 +62,19 @@ fn execute(job: Job, service: Service, export: &Path, host: &Host) -> anyhow::Re
         memory::trust_commit(&job.sources, commit, host, &mut std::io::stderr())
             .context("cannot follow the input `trust-memory`")?;
     }
+    let fail_on = inputs::fail_on(host)?;
     let notes = RefCell::new(Notes::default());
-    let Finished { ended, answer, patch, sealed, .. } =
+    let Finished { ended, answer, findings, severities, patch, sealed, .. } =
         prompt::execute(job, Format::Text, host, &|event| notes.borrow_mut().add(event))?;
+    let failed_on = fail_on.and_then(|least| {
+        let count = severities.iter().filter(|severity| **severity >= least).count();
+        (count > 0).then(|| {
+            format!("`fail-on` is {}, and the findings of that severity or worse number {count}", least.name())
+        })
+    });
     Ok(JobResult {
+        findings,
+        failed_on,
         reason: ended.reason,
         exit_code: ended.exit_code,
         message: ended.message,

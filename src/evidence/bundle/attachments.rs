@@ -2,6 +2,7 @@
 //!
 //! Sealing, verifying, claiming the export folder and erasing all work from [`ATTACHMENTS`].
 
+use crate::evidence::findings::{FINDINGS, Finding, SARIF, sarif};
 use crate::evidence::journal::{RecordedSession, TRANSCRIPT};
 use crate::evidence::report::{Report, timeline};
 
@@ -14,7 +15,21 @@ pub const ATTACHMENTS: &[Attachment] = &[
     Attachment {
         name: ANSWER,
         label: "answer",
-        origin: MadeFrom::Ingredients(|from| Some(from.answer?.into())),
+        origin: MadeFrom::Ingredients(|from| Some(from.results.answer?.into())),
+        pin: PinnedBy::DigestInReport,
+        erasure: ErasedBy::Deleting,
+    },
+    Attachment {
+        name: FINDINGS,
+        label: "findings",
+        origin: MadeFrom::Ingredients(|from| json_file(&from.results.findings?)),
+        pin: PinnedBy::DigestInReport,
+        erasure: ErasedBy::Deleting,
+    },
+    Attachment {
+        name: SARIF,
+        label: "sarif",
+        origin: MadeFrom::Ingredients(|from| json_file(&sarif::log(from.results.findings?))),
         pin: PinnedBy::DigestInReport,
         erasure: ErasedBy::Deleting,
     },
@@ -50,9 +65,21 @@ pub struct Attachment {
     pub erasure: ErasedBy,
 }
 
+fn json_file(value: &impl serde::Serialize) -> Option<Vec<u8>> {
+    Some((serde_json::to_string_pretty(value).ok()? + "\n").into_bytes())
+}
+
+/// What the model delivered.
+#[derive(Clone, Copy, Default)]
+pub struct Results<'a> {
+    pub answer: Option<&'a str>,
+    /// Only with `--findings`.
+    pub findings: Option<&'a [Finding]>,
+}
+
 /// What a run offers for its attachments when it is sealed.
 pub struct Ingredients<'a> {
-    pub answer: Option<&'a str>,
+    pub results: Results<'a>,
     /// Only with `--details`.
     pub conversation: Option<&'a RecordedSession>,
 }

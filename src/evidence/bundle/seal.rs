@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use super::attachments::{ATTACHMENTS, Attachment, Ingredients, MadeFrom, PATCH, PinnedBy};
+use super::attachments::{ATTACHMENTS, Attachment, Ingredients, MadeFrom, PATCH, PinnedBy, Results};
 use super::attestation;
 use super::destination::Destination;
 use super::error::{ExportError, at};
@@ -36,7 +36,7 @@ pub struct UnsignedBundle {
 
 impl UnsignedBundle {
     /// Call it once every command has ended. With `details` the transcript and the timeline are added.
-    pub fn new(journal: &Journal, key: &SigningKey, answer: Option<&str>, details: bool) -> Result<Self, ExportError> {
+    pub fn new(journal: &Journal, key: &SigningKey, results: Results<'_>, details: bool) -> Result<Self, ExportError> {
         let altered = || ExportError::Altered(journal.dir().to_owned());
         let mut lines = Vec::new();
         journal.lines().and_then(|mut source| source.read_to_end(&mut lines)).map_err(at(journal.dir()))?;
@@ -48,7 +48,7 @@ impl UnsignedBundle {
             let transcript = journal.transcript().map_err(at(journal.dir()))?;
             conversation = Some(RecordedSession::of(lines.clone(), transcript).map_err(|_| altered())?);
         }
-        let ingredients = Ingredients { answer, conversation: conversation.as_ref() };
+        let ingredients = Ingredients { results, conversation: conversation.as_ref() };
         let (mut beside, mut attachments) = (BTreeMap::new(), BTreeMap::new());
         for attachment @ Attachment { name, origin, pin, .. } in ATTACHMENTS {
             let (recorded, kept) = (attachment.digest_in_journal(&report), journal.dir().join(name));
@@ -70,8 +70,8 @@ impl UnsignedBundle {
 
     /// A bundle with neither an answer nor a transcript.
     pub fn without_conversation(journal: &Journal, key: &SigningKey) -> Result<Self, ExportError> {
-        let (answer, details) = (None, false);
-        Self::new(journal, key, answer, details)
+        let details = false;
+        Self::new(journal, key, Results::default(), details)
     }
 
     /// What a timestamp has to be for.

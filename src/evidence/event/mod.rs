@@ -7,6 +7,7 @@ mod jurisdiction;
 mod memory;
 mod payload;
 mod session;
+mod severity;
 mod usage;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,7 @@ pub use jurisdiction::Jurisdiction;
 pub use memory::*;
 pub use payload::*;
 pub use session::*;
+pub use severity::Severity;
 pub use usage::*;
 
 use crate::message::{Call, Opaque};

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Ceiling, ChangesNoted, Connection, FileWithSecret, FilesChanged, Forgotten, MemoryRef, Purpose, SessionEnded,
-    SessionStarted, Source, Traffic, Usage,
+    SessionStarted, Severity, Source, Traffic, Usage,
 };
 use crate::message::Stop;
 use crate::outcome::{ErrorCode, Reason};
@@ -151,6 +151,10 @@ pub enum Payload {
         name: String,
         reason: Reason,
     },
+    /// Content: `arguments`, the finding. It takes the place of an earlier one with the same fingerprint.
+    FindingReported {
+        severity: Severity,
+    },
     MemoryWritten(MemoryRef),
     /// Only for an entry that is classified.
     MemoryRead(MemoryRef),
@@ -207,6 +211,8 @@ pub enum Author {
     Runner,
     /// The task that one agent gives another.
     Agent,
+    /// Untrusted text on what the job is about, such as a pull request's description.
+    Outside,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

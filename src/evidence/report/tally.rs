@@ -170,6 +170,7 @@ impl Tally {
             | Payload::ContextShaped { .. }
             | Payload::ContextCompacted { .. }
             | Payload::CheckStarted {}
+            | Payload::FindingReported { .. }
             | Payload::HookStarted { .. }
             | Payload::Rewound { .. }
             | Payload::ContentErased { .. } => {}
