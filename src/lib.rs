@@ -24,7 +24,7 @@ mod net;
 pub mod outcome;
 pub mod policy;
 pub mod provider;
-mod publish;
+pub mod publish;
 pub mod redact;
 mod resume;
 pub mod run;
