@@ -63,7 +63,7 @@ impl ConnectOptions<'_> {
 impl Endpoint {
     pub fn new(url: &Url, options: ConnectOptions<'_>, variables: &Variables) -> Result<Self, Failure> {
         let proxy = match options.proxy {
-            None if !is_local_address(url) => environment_proxy(url, variables)?,
+            None => environment_proxy(url, variables)?,
             declared => declared.cloned(),
         };
         let uses_tls = proxy.iter().chain([url]).any(|url| url.scheme() == "https");
@@ -138,6 +138,9 @@ impl Endpoint {
 
 /// A proxy that is set but unusable is an error: going round it could break the company's rules.
 pub fn environment_proxy(url: &Url, variables: &Variables) -> Result<Option<Url>, Failure> {
+    if is_local_address(url) {
+        return Ok(None);
+    }
     let mut names = PROXY_VARIABLES.iter().filter(|(scheme, _)| *scheme == url.scheme()).flat_map(|(_, names)| names);
     let Some((name, value)) = names.find_map(|name| Some((name, variables.text(name)?))) else { return Ok(None) };
     let exceptions = variables.text("NO_PROXY").or_else(|| variables.text("no_proxy")).unwrap_or_default();

@@ -168,8 +168,7 @@ fn server(remote: &Remote, host: &Host) -> Result<Server, ProposalError> {
     if remote.authorization.expose_secret().contains(char::is_control) {
         return Err(failed("the token holds a line break or another control character; store it again"));
     }
-    let proxy = if url.has_host() { net::environment_proxy(&url, &host.environment) } else { Ok(None) };
-    let proxy = proxy.map_err(|failure| failed(&failure.to_string()))?;
+    let proxy = net::environment_proxy(&url, &host.environment).map_err(|failure| failed(&failure.to_string()))?;
     let path_in =
         |names: &[&str]| names.iter().find_map(|name| host.variable(name)).map(|it| host.current_dir.join(it));
     Ok(Server {

@@ -48,7 +48,7 @@ pub fn among<'a>(
     let is_protected = |change: &&TreeChange| {
         let are_files = change.old.iter().chain(&change.new).all(TreeEntry::is_file);
         if are_files {
-            names.cover(&change.path) && !(change.new.is_some() && is_approved_memory(&change.path, report))
+            names.cover(&change.path) && !(change.new.is_some() && is_approved_memory(&change.path, changes, report))
         } else {
             names.cover_folder(&change.path)
         }
@@ -116,18 +116,17 @@ fn folded(path: &Path) -> PathBuf {
 }
 
 /// Whether this is the file of a project's entry whose last write in the session had a signed approval.
-fn is_approved_memory(path: &Path, report: &Report) -> bool {
-    let mut writes =
+fn is_approved_memory(path: &Path, changes: &[TreeChange], report: &Report) -> bool {
+    let writes =
         report.memory.operations.iter().filter(|its| its.operation == "write" && its.entry.scope == Scope::Project);
-    let Some(write) = writes.rfind(|write| path.ends_with(format!("{PROJECT_FOLDER}/{}.md", write.entry.id))) else {
-        return false;
-    };
-    let call = report.actions.iter().rfind(|call| call.seq < write.seq);
-    let is_approved = |rule: &str| rule.starts_with(APPROVED) && !report.approvals.is_empty();
-    // The workspace may be a subfolder, but not one that is itself protected.
-    let workspace = path.ancestors().nth(3).unwrap_or(Path::new(""));
-    call.is_some_and(|call| call.tool == "memory_write" && call.rule.as_deref().is_some_and(is_approved))
-        && !Names::new([].iter()).cover(&workspace.join("file"))
+    let mut files = writes.map(|write| (write.seq, format!("{PROJECT_FOLDER}/{}.md", write.entry.id)));
+    let Some((seq, file)) = files.rfind(|(_, file)| path.ends_with(file)) else { return false };
+    // The workspace may be any folder. This is its entry if the run changed that, and no namesake in another folder.
+    let is_the_workspace_s = report.changes.iter().flat_map(|all| &all.files).any(|changed| changed.path == file)
+        && changes.iter().filter(|change| change.path.ends_with(&file)).count() == 1;
+    let call = report.actions.iter().rfind(|call| call.seq < seq).filter(|call| call.tool == "memory_write");
+    let is_approved = call.and_then(|call| call.rule.as_deref()).is_some_and(|rule| rule.starts_with(APPROVED));
+    is_the_workspace_s && is_approved && !report.approvals.is_empty()
 }
 
 #[cfg(test)]

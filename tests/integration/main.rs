@@ -1,6 +1,7 @@
 //! Tests of the real binary, against scripted model servers on loopback.
 #![allow(clippy::unwrap_used)]
 
+mod applied;
 mod approval;
 mod architecture;
 mod attestation;
@@ -36,6 +37,7 @@ mod patch_secrets;
 mod pipelines;
 mod preflight;
 mod presets;
+mod proposal;
 mod real_logs;
 mod real_model;
 mod redaction;
