@@ -126,7 +126,8 @@ fn is_approved_memory(path: &Path, changes: &[TreeChange], report: &Report) -> b
         && changes.iter().filter(|change| change.path.ends_with(&file)).count() == 1;
     let call = report.actions.iter().rfind(|call| call.seq < seq).filter(|call| call.tool == "memory_write");
     let is_approved = call.and_then(|call| call.rule.as_deref()).is_some_and(|rule| rule.starts_with(APPROVED));
-    is_the_workspace_s && is_approved && !report.approvals.is_empty()
+    // The journal has no digest of the entry, so only the sandbox shows that no command rewrote it.
+    is_the_workspace_s && is_approved && !report.approvals.is_empty() && !report.exceptions.sandbox_off
 }
 
 #[cfg(test)]

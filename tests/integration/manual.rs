@@ -128,6 +128,7 @@ const SETTING: &str = r#"
     git init -qb main; git add ci; git commit -qm base; git clone -q --bare . ../origin; git remote add origin ../origin
     COMMIT=$(git rev-parse HEAD); SHA256=$(sha256 ci/policy.toml)
     counterfoil -p Write. --policy edit --policy ci/policy.toml --export out
+    git add new.txt; git commit -qm fix; git branch fix; git reset -q HEAD~
     rm new.txt; cp out/changes.patch proposed.patch; cp -R out bundles; counterfoil export --from bundles --out q1
     ID=$(counterfoil -p Explain. --output json | sed -n '1s/.*"session":"\([^"]*\)".*/\1/p')
     counterfoil --resume last -p Note. --details --export bundle --no-strict

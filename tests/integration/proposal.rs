@@ -6,10 +6,12 @@ use counterfoil::publish::proposal::{Proposal, ProposalError, Remote};
 use serde_json::json;
 
 use crate::applied::{COMMIT, EDIT, FILES, WORK, applied, work_in};
-use crate::support::{DATA, Job, Model, Proxy, Reply, Response, TlsFront, rule};
+use crate::resume::resume;
+use crate::support::{CONFIG, DATA, Job, Model, Proxy, Reply, Response, TlsFront, rule};
 
 /// The login `bot:made-up-token`.
 const LOGIN: &str = "Ym90Om1hZGUtdXAtdG9rZW4=";
+const UNCONFINED: &str = "[sandbox]\nenabled = false";
 const SHARE: &str = "git clone -q --bare . ../remote.git";
 
 fn started(start: &str) -> Job {
@@ -112,7 +114,8 @@ fn a_policy_is_protected_by_its_relative_or_absolute_name_but_no_namesake_is() {
     for (name, is_protected) in [("rules.toml", true), ("/workspace/rules.toml", true), ("/rules.toml", false)] {
         let job = started("echo '[sandbox]' > rules.toml; printf '[sandbox]\n\n' > ../rules.toml");
         let name = if name.starts_with('/') { format!("{}{name}", job.root.display()) } else { name.to_owned() };
-        let args = [&EDIT[..], &["--policy", &name, "--sandbox", "off"]].concat();
+        let args = [&EDIT[..], &["--policy", &name]].concat();
+        job.write(CONFIG, UNCONFINED);
         job.play([Reply::bash("echo >> rules.toml")], &args).ended("completed", 0);
         if is_protected {
             refused(prepare(&job), "protected files: rules.toml;");
@@ -126,17 +129,19 @@ fn a_policy_is_protected_by_its_relative_or_absolute_name_but_no_namesake_is() {
 fn a_memory_entry_passes_only_with_an_approval() {
     let remember =
         || Reply::call("memory_write", json!({"scope": "project", "id": "tests", "title": "T", "content": "C"}));
-    let approved_then = |command: &str| {
+    let approved_then = |config: &str, command: &str| {
         let job = started("true");
+        job.write(CONFIG, config);
         job.play([remember()], &["--policy", "edit"]).ended("approval_required", 3);
         assert_eq!(job.cli(&["approve", "last", "--by", "reviewer", "--yes"]).code, 0);
         let model = Model::script([Reply::bash(command), Reply::done()]);
-        job.run(&model, &[&EDIT[..], &["--resume", "last"]].concat()).ended("completed", 0);
+        assert_eq!(resume(&job, &model, "last", &EDIT).code, 0);
         prepare(&job)
     };
-    approved_then("echo b >> a").unwrap();
+    approved_then("", "echo b >> a").unwrap();
+    refused(approved_then(UNCONFINED, "echo more >> .counterfoil/memory/tests.md"), "memory/tests.md");
     let namesake = "mkdir -p sub/.counterfoil/memory; echo x > sub/.counterfoil/memory/tests.md";
-    refused(approved_then(namesake), "sub/.counterfoil/memory/tests.md");
+    refused(approved_then("", namesake), "sub/.counterfoil/memory/tests.md");
 
     let job = started("true");
     job.write("../allow.toml", rule("allow", "memory_write"));
