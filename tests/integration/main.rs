@@ -38,6 +38,7 @@ mod pipelines;
 mod preflight;
 mod presets;
 mod proposal;
+mod publish;
 mod real_logs;
 mod real_model;
 mod redaction;

@@ -19,6 +19,7 @@ pub const CLOSING_OUTPUT: u64 = 1;
 
 #[derive(Debug, Clone)]
 pub struct Request {
+    pub method: String,
     pub path: String,
     /// With lower-case names.
     pub headers: BTreeMap<String, String>,
@@ -183,7 +184,9 @@ impl Drop for Model {
 fn read_request(stream: impl Read) -> Option<Request> {
     let mut reader = BufReader::new(stream);
     let mut lines = (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-    let path = lines.next()?.split(' ').nth(1)?.to_owned();
+    let first = lines.next()?;
+    let mut words = first.split(' ').map(str::to_owned);
+    let (method, path) = (words.next()?, words.next()?);
     let header = |line: String| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned()));
     let headers: BTreeMap<_, _> = lines.filter_map(header).collect();
     let length = headers.get("content-length").map_or(Some(0), |length| length.parse().ok())?;
@@ -191,5 +194,5 @@ fn read_request(stream: impl Read) -> Option<Request> {
     reader.read_exact(&mut bytes).ok()?;
     let (text, body) =
         (String::from_utf8_lossy(&bytes).into_owned(), serde_json::from_slice(&bytes).unwrap_or_default());
-    Some(Request { path, headers, bytes, text, body })
+    Some(Request { method, path, headers, bytes, text, body })
 }

@@ -1,0 +1,16 @@
+//! `counterfoil publish`, against scripted GitHub and GitLab servers and a real Gitea.
+
+mod comment;
+mod description;
+#[cfg(target_os = "linux")]
+mod gitea;
+mod hostile;
+mod markdown;
+mod project;
+mod proposal;
+mod refusals;
+mod retries;
+mod review;
+mod scripted;
+mod site;
+mod story;

@@ -1,0 +1,67 @@
+//! Forges that are slow to allow, or that lose an answer.
+
+use super::project::{FILE, Project, finding};
+use super::scripted::{Fault, Scripted};
+use super::site::{Kind, Site};
+
+/// The ends of the paths that create a comment, an inline comment and a request.
+const CREATING: [(Kind, [&str; 3]); 2] =
+    [(Kind::GitHub, ["/comments", "/reviews", "/pulls"]), (Kind::GitLab, ["/notes", "/discussions", "/merge_requests"])];
+
+fn everything_arrives_once(kind: Kind, faults: [Fault; 3]) {
+    let forge = Scripted::new(kind);
+    let project = Project::new(&forge);
+    let (_, paths) = CREATING.into_iter().find(|(its_kind, _)| *its_kind == kind).unwrap();
+    paths.into_iter().zip(faults).for_each(|(path, fault)| forge.fail("POST", path, fault));
+    project.review(&[finding(11, "One."), finding(12, "Two.")]);
+    project.publish("review", &[]);
+    assert_eq!((forge.comments().len(), forge.inline().len()), (1, 2));
+    project.fix(FILE, "I mended it.");
+    project.publish("pull-request", &[]);
+    assert_eq!((forge.requests().len(), forge.state().faults.len()), (2, 0));
+}
+
+#[test]
+fn on_github_a_write_whose_answer_is_lost_is_not_made_again() {
+    everything_arrives_once(Kind::GitHub, [Fault::AnswerLost, Fault::GatewayGaveUp, Fault::AnswerLost]);
+}
+
+#[test]
+fn on_gitlab_a_write_whose_answer_is_lost_is_not_made_again() {
+    everything_arrives_once(Kind::GitLab, [Fault::GatewayGaveUp, Fault::AnswerLost, Fault::GatewayGaveUp]);
+}
+
+#[test]
+fn on_github_a_write_that_was_turned_away_is_made_after_the_wait() {
+    everything_arrives_once(Kind::GitHub, [Fault::RateLimit(403), Fault::Status(503), Fault::RateLimit(429)]);
+}
+
+#[test]
+fn on_gitlab_a_write_that_was_turned_away_is_made_after_the_wait() {
+    everything_arrives_once(Kind::GitLab, [Fault::Status(503), Fault::RateLimit(429), Fault::Status(502)]);
+}
+
+#[test]
+fn a_rate_limit_on_the_identity_is_not_taken_for_the_jobs_token() {
+    let forge = Scripted::new(Kind::GitHub);
+    forge.state().account = "machine-user".into();
+    let project = Project::new(&forge);
+    project.answer("Fine.");
+    project.publish("comment", &[]);
+    forge.fail("GET", "/user", Fault::RateLimit(403));
+    project.publish("comment", &[]);
+    assert_eq!(forge.comments().len(), 1);
+}
+
+#[test]
+fn a_forbidden_write_is_tried_once_and_the_job_can_be_run_again() {
+    for (kind, [_, _, requests]) in CREATING {
+        let forge = Scripted::new(kind);
+        let project = Project::new(&forge);
+        project.fix(FILE, "I mended it.");
+        forge.fail("POST", requests, Fault::Status(403));
+        project.ends(&mut project.publisher("pull-request"), 1).says("403").says("The scripted fault");
+        project.publish("pull-request", &[]);
+        assert_eq!((forge.requests().len(), project.proposed_branches().len()), (2, 1));
+    }
+}
