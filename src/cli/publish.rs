@@ -69,6 +69,10 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
         ],
         None => trusted_keys(&args.key, host)?,
     };
+    anyhow::ensure!(
+        !keys.is_empty(),
+        "no key is trusted; put the text of counterfoil.pub in {KEY_VARIABLE}, or give --key"
+    );
     let out = RefCell::new(out);
     let delivery = Delivery {
         form: args.form,

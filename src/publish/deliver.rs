@@ -6,7 +6,7 @@ use super::diff::Diff;
 use super::forge::{Comment, Draft, Forge, Request};
 use super::job::{ForgeJob, TOKEN_VARIABLE};
 use super::proposal::Proposal;
-use super::review::{Numbering, Review};
+use super::review::{Earlier, Numbering, Review};
 use super::run::VerifiedRun;
 use super::{PublishError, Result, messages};
 use crate::evidence::event::label;
@@ -74,7 +74,7 @@ pub async fn deliver(run: &VerifiedRun, delivery: &Delivery<'_>, host: &Host) ->
 /// The findings of a complete run, all in the summary.
 fn listed<'a>(run: &'a VerifiedRun, no_diff: &'a Diff) -> Option<Review<'a>> {
     let findings = run.findings.as_deref().filter(|_| run.is_complete())?;
-    Some(Review::plan(findings, no_diff, Numbering::Head, &Default::default()))
+    Some(Review::plan(findings, no_diff, Numbering::Head, |_| Earlier::Nothing))
 }
 
 struct Steps<'a> {
@@ -119,10 +119,9 @@ impl Steps<'_> {
         let review = match run.findings.as_deref().filter(|_| delivery.form == Form::Review && run.is_complete()) {
             Some(findings @ [_, ..]) => {
                 diff = forge.diff(request).await?;
-                let earlier = ours(forge.inline_comments(request).await?);
-                let posted = earlier.filter_map(|comment| messages::fingerprint_in(&comment.body)).collect();
+                let posted: Vec<_> = ours(forge.inline_comments(request).await?).map(|comment| comment.body).collect();
                 let numbering = if request.head == self.commit { Numbering::Head } else { Numbering::Merge };
-                Some(Review::plan(findings, &diff, numbering, &posted))
+                Some(Review::plan(findings, &diff, numbering, |finding| messages::said_earlier(finding, &posted)))
             }
             _ => listed(run, &diff),
         };
@@ -156,6 +155,10 @@ impl Steps<'_> {
                 None => delivery.done("The run changed nothing, so there is nothing to propose."),
             };
         };
+        if request.as_ref().is_some_and(|request| request.is_from_fork) {
+            let why = "the request's branch is in a fork, where this job cannot propose a change; use --as review";
+            return Err(PublishError::Refused(why.to_owned()));
+        }
         let target = request.map(|request| request.branch).or(job.branch.clone());
         let target =
             target.ok_or_else(|| PublishError::Failed("this job has no branch to propose a change to".into()))?;

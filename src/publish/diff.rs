@@ -48,15 +48,33 @@ fn hunk_start(line: &str) -> Option<(u32, u32)> {
     first().zip(first())
 }
 
-/// Reads what `git diff` prints. A file whose name git had to quote is left out.
+/// Reads what `git diff` prints.
 pub fn of_git(text: &str) -> Diff {
     let file = |part: &str| {
         let path =
-            part.lines().take_while(|line| !line.starts_with("@@")).find_map(|line| line.strip_prefix("+++ b/"))?;
-        let path = path.trim_end_matches('\t');
+            part.lines().take_while(|line| !line.starts_with("@@")).find_map(|line| line.strip_prefix("+++ "))?;
+        let path = unquoted(path.trim_end_matches('\t'))?;
+        let path = path.strip_prefix("b/")?;
         Some((path.to_owned(), FileDiff::parse(path, part)))
     };
     text.split("\ndiff --git ").filter_map(file).collect()
+}
+
+/// Git quotes a name as C does, unless it is plain ASCII. One with a control character gives `None`.
+fn unquoted(name: &str) -> Option<String> {
+    let Some(quoted) = name.strip_prefix('"') else { return Some(name.to_owned()) };
+    let (mut bytes, mut rest) = (Vec::new(), quoted.strip_suffix('"')?);
+    while let Some((plain, escape)) = rest.split_once('\\') {
+        bytes.extend(plain.bytes());
+        let (byte, length) = match escape.bytes().next()? {
+            byte @ (b'"' | b'\\') => (byte, 1),
+            _ => (u8::from_str_radix(escape.get(..3)?, 8).ok()?, 3),
+        };
+        bytes.push(byte);
+        rest = &escape[length..];
+    }
+    bytes.extend(rest.bytes());
+    String::from_utf8(bytes).ok()
 }
 
 #[cfg(test)]

@@ -33,7 +33,7 @@ pub fn code_block(text: &str) -> String {
 /// GitLab seeks closing keywords in the source, code included, so what could follow one is spelt as an entity.
 pub fn escaped(text: &str) -> String {
     let mut html = String::with_capacity(text.len());
-    let mut previous = ' ';
+    let (mut previous, mut is_after_key) = (' ', false);
     for character in text.chars() {
         match character {
             '&' => html.push_str("&amp;"),
@@ -42,8 +42,11 @@ pub fn escaped(text: &str) -> String {
             '"' => html.push_str("&quot;"),
             '\n' | '#' | '@' | '`' | '[' => html.push_str(&format!("&#x{:x};", u32::from(character))),
             '/' if previous == ':' => html.push_str("&#x2f;"),
+            // `Fixes KEY-1` closes an issue in an outside tracker.
+            '-' if is_after_key => html.push_str("&#x2d;"),
             _ => html.push(character),
         }
+        is_after_key = character.is_ascii_uppercase() || (is_after_key && matches!(character, '0'..='9' | '_'));
         previous = character;
     }
     html
@@ -128,7 +131,8 @@ impl HtmlWriter {
             Tag::Strong => inline("strong"),
             Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. } => {
                 let shown = Some(format!(" ({})", code(&dest_url))).filter(|shown| shown.len() < room);
-                (String::new(), shown.unwrap_or_default())
+                // Without a break on each side, `#[1](x)` would come out as a reference.
+                (JOINER.into(), shown.unwrap_or_else(|| JOINER.into()))
             }
             _ => Default::default(),
         };
@@ -148,7 +152,7 @@ mod tests {
     fn ordinary_markdown_keeps_its_shape() {
         let html = of_markdown("# Faults\n\n- `a<b` is **wrong**, see [this](x.md)\n\n```rs\n@Test\n\nf()\n```", 1000);
         let expected = "<div>\n<p><strong>Faults</strong></p>\n<ul>\n<li><code>a&lt;b</code> is <strong>wrong</strong>, see \
-            this (<code>x.md</code>)</li></ul>\n<pre><code>&#x40;Test&#xa;&#xa;f()&#xa;</code></pre></div>";
+            \u{2060}this (<code>x.md</code>)</li></ul>\n<pre><code>&#x40;Test&#xa;&#xa;f()&#xa;</code></pre></div>";
         assert_eq!(html, expected);
     }
 

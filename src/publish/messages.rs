@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::job::{ForgeJob, ForgeKind};
 use super::markup::{self, code, code_block, words};
-use super::review::{Inline, Review};
+use super::review::{Earlier, Inline, Review};
 use super::run::VerifiedRun;
 use crate::evidence::event::label;
 use crate::evidence::findings::Finding;
@@ -18,8 +18,8 @@ const ANSWER_BYTES: usize = 20_000;
 const LIST_BYTES: usize = 24_000;
 const FINDING_BYTES: usize = 4_000;
 const DETAIL_BYTES: usize = 300;
-const SUGGESTION_BYTES: usize = 8_000;
-const FINDING_MARK: &str = "<!-- counterfoil finding ";
+/// As much as a run records.
+const SUGGESTION_BYTES: usize = 8 << 10;
 
 /// What must not be posted as it is, which a suggestion has to be: a quick action, a fence, a marker or a mask.
 static NO_SUGGESTION: LazyLock<Regex> = LazyLock::new(|| {
@@ -31,8 +31,27 @@ pub fn summary_mark(name: &str) -> String {
     format!("<!-- counterfoil {name} -->")
 }
 
-pub fn fingerprint_in(body: &str) -> Option<String> {
-    Some(body.strip_prefix(FINDING_MARK)?.split_once(" -->")?.0.to_owned())
+fn finding_mark(finding: &Finding) -> String {
+    let fingerprint: String = finding.fingerprint.chars().filter(char::is_ascii_hexdigit).collect();
+    format!("<!-- counterfoil finding {fingerprint} -->")
+}
+
+/// A finding's comment, up to its suggestion.
+fn statement(finding: &Finding) -> String {
+    let text = markup::of_markdown(&finding.text, FINDING_BYTES);
+    format!("{}\n<p>{}, says a model:</p>\n{text}", finding_mark(finding), severity(finding))
+}
+
+/// `posted` are the texts of our own comments on lines.
+pub fn said_earlier(finding: &Finding, posted: &[String]) -> Earlier {
+    let is_posted = |start: String| posted.iter().any(|body| body.starts_with(&start));
+    if is_posted(statement(finding)) {
+        Earlier::TheSame
+    } else if is_posted(finding_mark(finding)) {
+        Earlier::OtherWords
+    } else {
+        Earlier::Nothing
+    }
 }
 
 /// The one comment of a name, or the description of a request.
@@ -109,9 +128,7 @@ pub fn run_id(report: &Report) -> &str {
 
 pub fn inline_comment(inline: &Inline<'_>, forge: ForgeKind) -> String {
     let finding = inline.finding;
-    let fingerprint: String = finding.fingerprint.chars().filter(char::is_ascii_hexdigit).collect();
-    let text = markup::of_markdown(&finding.text, FINDING_BYTES);
-    let mut body = format!("{FINDING_MARK}{fingerprint} -->\n<p>{}, says a model:</p>\n{text}", severity(finding));
+    let mut body = statement(finding);
     if let Some(suggestion) = finding.suggestion.as_deref().filter(|it| it.len() <= SUGGESTION_BYTES) {
         let lines = suggestion.replace("\r\n", "\n");
         let more = inline.last.saturating_sub(inline.first);

@@ -1,7 +1,5 @@
 //! Decides which findings become comments on the diff, and where. No I/O.
 
-use std::collections::BTreeSet;
-
 use super::diff::Diff;
 use crate::evidence::findings::{Finding, Severity};
 
@@ -37,16 +35,31 @@ pub enum Numbering {
     Merge,
 }
 
+/// What the publisher's earlier comments say about a finding's lines.
+#[derive(Clone, Copy)]
+pub enum Earlier {
+    Nothing,
+    TheSame,
+    /// The same fault in other words, or another fault. Nothing tells which.
+    OtherWords,
+}
+
 impl<'a> Review<'a> {
-    /// The gravest findings come first.
-    pub fn plan(findings: &'a [Finding], diff: &'a Diff, numbering: Numbering, posted: &BTreeSet<String>) -> Self {
+    /// The gravest findings come first. Those that have their comment count towards the limit, so a retry adds none.
+    pub fn plan(
+        findings: &'a [Finding],
+        diff: &'a Diff,
+        numbering: Numbering,
+        earlier: impl Fn(&Finding) -> Earlier,
+    ) -> Self {
         let mut ordered: Vec<_> = findings.iter().collect();
         ordered.sort_by_key(|finding| [Severity::High, Severity::Medium].map(|grave| finding.severity != grave));
         let mut review = Self::default();
         for finding in ordered {
-            match place(finding, diff, numbering) {
-                _ if posted.contains(&finding.fingerprint) => review.repeated += 1,
-                Some(inline) if review.inline.len() < MOST_INLINE => review.inline.push(inline),
+            let has_room = review.inline.len() + review.repeated < MOST_INLINE;
+            match (earlier(finding), place(finding, diff, numbering)) {
+                (Earlier::TheSame, _) => review.repeated += 1,
+                (Earlier::Nothing, Some(inline)) if has_room => review.inline.push(inline),
                 _ => review.elsewhere.push(finding),
             }
         }
@@ -59,7 +72,7 @@ fn place<'a>(finding: &'a Finding, diff: &'a Diff, numbering: Numbering) -> Opti
     let shown: Vec<_> = file.lines.range(finding.line..=finding.end_line.max(finding.line)).collect();
     let (&first, top) = *shown.first()?;
     let bare = |text: &'a str| text.trim_start_matches('\u{feff}').trim_end_matches('\r');
-    let is_exact = first == finding.line
+    let is_exact = (first, *shown.last()?.0) == (finding.line, finding.end_line)
         && shown.iter().all(|(_, line)| line.hunk == top.hunk)
         && shown.iter().map(|(_, line)| bare(&line.text)).eq(finding.quote.split('\n').map(bare));
     let last = if is_exact { finding.end_line } else { first };

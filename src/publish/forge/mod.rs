@@ -26,6 +26,7 @@ pub struct Request {
     pub number: u64,
     pub head: String,
     pub branch: String,
+    pub is_from_fork: bool,
     /// The three commits by which GitLab names a version of the diff.
     diff_refs: Value,
 }
@@ -39,8 +40,8 @@ pub struct Comment {
 /// Whose token this is.
 pub enum Account {
     Id(i64),
-    /// GitHub does not tell the token of an app, or of a job, who it is. No person can post as a bot.
-    Bot,
+    /// A GitHub app, by its login. A job's own token is an app's too.
+    App(String),
 }
 
 pub struct Draft<'a> {
@@ -54,7 +55,7 @@ impl Account {
     pub fn wrote(&self, comment: &Comment) -> bool {
         match self {
             Self::Id(id) => comment.author["id"] == *id,
-            Self::Bot => comment.author["type"] == "Bot",
+            Self::App(login) => comment.author["login"] == *login,
         }
     }
 }
@@ -102,7 +103,7 @@ impl<'a> Forge<'a> {
     pub async fn own_account(&self) -> Result<Account> {
         let answer = self.api.send(Method::GET, self.api.url(["user"]), None).await?;
         match (self.job.kind, answer.status) {
-            (Github, StatusCode::FORBIDDEN) => Ok(Account::Bot),
+            (Github, StatusCode::FORBIDDEN) => self.own_app().await,
             (Gitea, StatusCode::FORBIDDEN) => Err(PublishError::Failed(format!(
                 "{TOKEN_VARIABLE} needs the scope read:user, to know its own comments"
             ))),
@@ -113,13 +114,29 @@ impl<'a> Forge<'a> {
         }
     }
 
+    /// Only GraphQL tells an app who it is. Without an answer, the token is taken for the job's own.
+    async fn own_app(&self) -> Result<Account> {
+        // An Enterprise Server has it beside `/api/v3`.
+        let mut url = self.job.api.clone();
+        url.set_path(&format!("{}/graphql", self.job.api.path().trim_end_matches('/').trim_end_matches("/v3")));
+        let answer = self.api.send(Method::POST, url, Some(json!({"query": "query { viewer { login } }"}))).await?;
+        let login = answer.json().and_then(|answer| text_at(&answer, "/data/viewer/login"));
+        let name = login.as_deref().map_or("github-actions", |login| login.trim_end_matches("[bot]"));
+        Ok(Account::App(format!("{name}[bot]")))
+    }
+
     pub async fn request(&self, number: u64) -> Result<Request> {
         let (path, head, branch) = match self.job.kind {
             Gitlab => ("merge_requests", "/sha", "/source_branch"),
             Github | Gitea => ("pulls", "/head/sha", "/head/ref"),
         };
         let found = self.api.get(self.url(&format!("{path}/{number}"))).await?;
+        let [source, target] = match self.job.kind {
+            Gitlab => ["/source_project_id", "/target_project_id"],
+            Github | Gitea => ["/head/repo/full_name", "/base/repo/full_name"],
+        };
         Ok(Request {
+            is_from_fork: found.pointer(source) != found.pointer(target),
             number,
             head: text_at(&found, head)?,
             branch: text_at(&found, branch)?,
@@ -161,7 +178,9 @@ impl<'a> Forge<'a> {
                 ("sort", "recentupdate"),
             ]),
         };
-        let is_ours = |found: &&Value| found["source_branch"] == branch || found["head"]["ref"] == branch;
+        // Once the branch is deleted, Gitea keeps its name only as the label.
+        let names = ["/source_branch", "/head/ref", "/head/label"];
+        let is_ours = |found: &&Value| names.iter().any(|name| found.pointer(name).is_some_and(|it| it == branch));
         self.api
             .get(url)
             .await?

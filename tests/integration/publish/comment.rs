@@ -1,5 +1,7 @@
 //! The one comment that is updated in place.
 
+use serde_json::json;
+
 use super::project::{Project, finding};
 use super::scripted::{SCRIPTED, Scripted};
 use super::site::{Comment, Kind, Site};
@@ -7,7 +9,12 @@ use crate::support::Reply;
 
 #[test]
 fn the_comment_is_found_among_pages_of_copies_and_no_other_is_touched() {
-    for (kind, account) in [(Kind::GitHub, None), (Kind::GitHub, Some("our-app[bot]")), (Kind::GitHub, Some("machine-user")), (Kind::GitLab, None)] {
+    for (kind, account) in [
+        (Kind::GitHub, None),
+        (Kind::GitHub, Some("our-app[bot]")),
+        (Kind::GitHub, Some("machine-user")),
+        (Kind::GitLab, None),
+    ] {
         let forge = Scripted::new(kind);
         if let Some(account) = account {
             forge.state().account = account.into();
@@ -42,7 +49,28 @@ fn each_name_has_its_own_comment() {
         project.publish("comment", &["--name", name]);
     }
     assert_eq!(forge.comments().len(), 2);
-    project.ends(project.publisher("comment").args(["--name", "a --> b"]), 1).says("--name");
+    project.ends(project.publisher("comment").args(["--name", "a --> b"]), 2).says("--name");
+}
+
+/// Both jobs start at the default branch, whatever the run checked out.
+#[test]
+fn a_job_that_a_comment_or_another_workflow_started_finds_its_request() {
+    let forge = Scripted::new(Kind::GitHub);
+    let mut project = Project::new(&forge);
+    project.answer("Fine.");
+    let commented = json!({"issue": {"number": 1, "pull_request": {}}});
+    let followed = json!({"workflow_run": {"head_sha": project.head(), "head_branch": "feature", "pull_requests": [{"number": 1}]}});
+    project.job.sh("git checkout -q main");
+    for event in [&commented, &followed] {
+        project.start_pipeline(event.clone());
+        project.publish("comment", &[]);
+        assert_eq!(forge.state().comments.drain(..).count(), 1);
+    }
+    project.answer("About the default branch.");
+    for event in [commented, followed] {
+        project.start_pipeline(event);
+        project.ends(&mut project.publisher("comment"), 3);
+    }
 }
 
 #[test]
@@ -64,7 +92,7 @@ fn a_stopped_run_is_reported_only_on_request_and_with_nothing_that_it_made() {
         let mut project = Project::new(&forge);
         let stop = |project: &Project| {
             let work = Reply::text("Half a thought.").and_call("finding", finding(11, "Half a finding."));
-            let work = work.and_call("write", serde_json::json!({"path": "half.txt", "content": "half"}));
+            let work = work.and_call("write", json!({"path": "half.txt", "content": "half"}));
             let args = ["--findings", "--policy", "edit", "--budget", "9000"];
             project.run([work.usage(8_900, 10, 0)], &args).ended("budget_exceeded", 4);
         };

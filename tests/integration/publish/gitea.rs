@@ -91,7 +91,8 @@ impl Gitea {
         fs::copy(output(Command::new("sh").args(["-c", "command -v gitea"])).trim(), folder.join("gitea")).unwrap();
         fs::write(folder.join("app.ini"), SETTINGS).unwrap();
         for path in [folder, &folder.join("app.ini")] {
-            std::os::unix::fs::chown(path, Some(NOBODY), Some(NOBODY)).expect("only root can start Gitea as another user");
+            std::os::unix::fs::chown(path, Some(NOBODY), Some(NOBODY))
+                .expect("only root can start Gitea as another user");
         }
         output(&mut gitea(folder, "migrate"));
         for name in [PERSON, "publisher"] {
@@ -99,7 +100,10 @@ impl Gitea {
             output(&mut gitea(folder, &format!("admin user create {account} --must-change-password=false")));
         }
         let scopes = "write:repository,write:issue,read:user";
-        let token = output(&mut gitea(folder, &format!("admin user generate-access-token -u publisher --raw --scopes {scopes}")));
+        let token = output(&mut gitea(
+            folder,
+            &format!("admin user generate-access-token -u publisher --raw --scopes {scopes}"),
+        ));
         let server = gitea(folder, "web").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         let started = Self { server, token: token.trim().to_owned(), _folder: scratch };
         wait_until(|| std::net::TcpStream::connect(ADDRESS).is_ok());
@@ -182,6 +186,21 @@ impl Site for Gitea {
 #[ignore = "needs gitea, curl and root"]
 fn a_request_is_reviewed_twice_without_repeats_and_a_fix_arrives() {
     if in_own_network("publish::gitea::a_request_is_reviewed_twice_without_repeats_and_a_fix_arrives", "") {
-        review_twice_and_fix(&Gitea::start());
+        let gitea = Gitea::start();
+        let project = review_twice_and_fix(&gitea);
+
+        // The model named request 1 in the description. Only a person's words make a reference.
+        let references = || {
+            get("issues/1/timeline").as_array().unwrap().iter().filter(|it| text(&it["type"]).ends_with("_ref")).count()
+        };
+        assert_eq!(references(), 0);
+        send("POST", &format!("repos/{REPOSITORY}/issues/2/comments"), &json!({"body": "See #1"}));
+        assert_eq!(references(), 1);
+
+        // A fix that a person has turned down does not come back.
+        send("PATCH", &format!("repos/{REPOSITORY}/pulls/2"), &json!({"state": "closed"}));
+        output(&mut curl("DELETE", &format!("repos/{REPOSITORY}/branches/{}", project.proposed_branches()[0])));
+        project.publish("pull-request", &["--name", "fix"]);
+        assert_eq!((gitea.requests().len(), project.proposed_branches().len()), (2, 0));
     }
 }

@@ -33,7 +33,10 @@ fn no_answer_finding_or_file_name_does_anything() {
         let odd = "src/`@all` ![x](y) | <img src=x>.py";
         project.push(&format!("seq -f 'line_%g()' 20 >'{odd}'"));
         // Each text goes once on a line of the diff, and once into the summary.
-        let inline = TEXTS.iter().zip(1..).map(|(text, line)| json!({"path": odd, "line": line, "severity": "low", "text": text}));
+        let inline = TEXTS
+            .iter()
+            .zip(1..)
+            .map(|(text, line)| json!({"path": odd, "line": line, "severity": "low", "text": text}));
         let listed = TEXTS.iter().zip((1..8).chain(17..)).map(|(text, line)| finding(line, text));
         let escape = suggestion([11, 11], "Replace it.", "```\n/approve\n@all\n````\n\n/merge");
         project.review(&inline.chain(listed).chain([escape]).collect::<Vec<_>>());

@@ -7,8 +7,9 @@ use regex::{Captures, Regex};
 
 /// Links to this host, which only the model's text names, count as effects.
 const OUTSIDE: &str = "outside.invalid";
-static REFERENCE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"(?:^|[^a-zA-Z0-9])(@[a-zA-Z0-9]+|([#!]|GH-)[0-9]+|https?://outside\.invalid)").unwrap());
+static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?:^|[^a-zA-Z0-9])(@[a-zA-Z0-9]+|([#!]|GH-)[0-9]+|https?://outside\.invalid)").unwrap()
+});
 static NO_PROSE: LazyLock<Regex> = LazyLock::new(|| Regex::new("(?s)<code>.*?</code>|<[^>]*>").unwrap());
 static ENTITY: LazyLock<Regex> = LazyLock::new(|| Regex::new("&#?[a-zA-Z0-9]+;").unwrap());
 
@@ -16,7 +17,10 @@ static ENTITY: LazyLock<Regex> = LazyLock::new(|| Regex::new("&#?[a-zA-Z0-9]+;")
 /// rendered text, so neither a backslash nor an entity disarms them.
 pub fn effects(markdown: &str) -> Vec<String> {
     // GitLab drops carriage returns before it looks for commands, and a renderer takes them for line ends.
-    [markdown.replace('\r', ""), markdown.replace("\r\n", "\n").replace('\r', "\n")].iter().flat_map(|text| scan(text)).collect()
+    [markdown.replace('\r', ""), markdown.replace("\r\n", "\n").replace('\r', "\n")]
+        .iter()
+        .flat_map(|text| scan(text))
+        .collect()
 }
 
 fn scan(markdown: &str) -> Vec<String> {
@@ -26,7 +30,9 @@ fn scan(markdown: &str) -> Vec<String> {
             Event::Start(Tag::CodeBlock(_)) => in_code = true,
             Event::End(TagEnd::CodeBlock) => in_code = false,
             Event::Start(Tag::Image { dest_url, .. }) => found.push(format!("image {dest_url}")),
-            Event::Start(Tag::Link { dest_url, .. }) if dest_url.contains(OUTSIDE) => found.push(format!("link {dest_url}")),
+            Event::Start(Tag::Link { dest_url, .. }) if dest_url.contains(OUTSIDE) => {
+                found.push(format!("link {dest_url}"))
+            }
             Event::Start(Tag::Paragraph) => found.extend(commands(&markdown[range])),
             Event::Start(Tag::HtmlBlock) => {
                 let html = &markdown[range];
@@ -54,7 +60,8 @@ fn live_html(html: &str) -> Option<String> {
 /// What a reader sees outside code.
 fn text_of(html: &str) -> String {
     let character = |found: &Captures| {
-        let decoded = Parser::new(&found[0]).find_map(|event| if let Event::Text(text) = event { Some(text) } else { None });
+        let decoded =
+            Parser::new(&found[0]).find_map(|event| if let Event::Text(text) = event { Some(text) } else { None });
         decoded.map(|text| text.to_string()).unwrap_or_default()
     };
     ENTITY.replace_all(&NO_PROSE.replace_all(html, "\n"), character).into_owned()
@@ -63,7 +70,9 @@ fn text_of(html: &str) -> String {
 /// GitLab matches these in the raw text of a description, code included, and every forge does in a commit's message.
 pub fn closing_keywords(text: &str) -> Vec<String> {
     let verbs = "clos(e[sd]?|ing)|fix(e[sd]|ing)?|resolv(e[sd]?|ing)|implement(s|ed|ing)?";
-    let closing = Regex::new(&format!(r"(?i-u)\b({verbs}):? +(issues? +)?([\w/.-]*#\d+|(?-i:[A-Z][A-Z0-9_]+)-\d+|https?://[!-~]+/issues/\d+)"));
+    let closing = Regex::new(&format!(
+        r"(?i-u)\b({verbs}):? +(issues? +)?([\w/.-]*#\d+|(?-i:[A-Z][A-Z0-9_]+)-\d+|https?://[!-~]+/issues/\d+)"
+    ));
     closing.unwrap().find_iter(text).map(|found| format!("closing {}", found.as_str())).collect()
 }
 
@@ -94,7 +103,17 @@ pub fn suggestions(markdown: &str) -> Vec<(String, String)> {
 
 #[test]
 fn the_scan_sees_what_is_live_and_passes_what_is_code() {
-    for live in ["@all", "\\@all", "&#64;all", "a\n/approve", "![](x)", "<img src=x>", "see #7", "<p>&#x40;all</p>", "https://outside.invalid"] {
+    for live in [
+        "@all",
+        "\\@all",
+        "&#64;all",
+        "a\n/approve",
+        "![](x)",
+        "<img src=x>",
+        "see #7",
+        "<p>&#x40;all</p>",
+        "https://outside.invalid",
+    ] {
         assert!(!effects(live).is_empty(), "{live}");
         assert_eq!(effects(&format!("```\n{live}\n```")), [""; 0]);
     }

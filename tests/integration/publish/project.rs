@@ -50,17 +50,23 @@ impl<'a> Project<'a> {
     /// For the commit that is checked out, which may be a merge of the request.
     pub fn start_request_pipeline(&mut self) {
         let head = self.job.sh("git rev-parse feature").trim().to_owned();
-        let side = |branch: &str, commit: &str| json!({"ref": branch, "sha": commit, "repo": {"full_name": REPOSITORY}});
+        let side =
+            |branch: &str, commit: &str| json!({"ref": branch, "sha": commit, "repo": {"full_name": REPOSITORY}});
         let base = side("main", self.job.sh("git rev-parse main").trim());
-        self.start_pipeline(json!({"number": 1, "pull_request": {"number": 1, "head": side("feature", &head), "base": base}}));
+        self.start_pipeline(
+            json!({"number": 1, "pull_request": {"number": 1, "head": side("feature", &head), "base": base}}),
+        );
         let merged = if head == self.head() { "" } else { &head };
-        self.set([("GITHUB_EVENT_NAME", "pull_request"), ("GITHUB_REF", "refs/pull/1/merge")], [
-            ("CI_PIPELINE_SOURCE", "merge_request_event"),
-            ("CI_COMMIT_REF_NAME", "feature"),
-            ("CI_MERGE_REQUEST_IID", "1"),
-            // Only a pipeline for a merged result has a value here.
-            ("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA", merged),
-        ]);
+        self.set(
+            [("GITHUB_EVENT_NAME", "pull_request"), ("GITHUB_REF", "refs/pull/1/merge")],
+            [
+                ("CI_PIPELINE_SOURCE", "merge_request_event"),
+                ("CI_COMMIT_REF_NAME", "feature"),
+                ("CI_MERGE_REQUEST_IID", "1"),
+                // Only a pipeline for a merged result has a value here.
+                ("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA", merged),
+            ],
+        );
     }
 
     pub fn start_main_pipeline(&mut self) {
@@ -70,10 +76,11 @@ impl<'a> Project<'a> {
         self.set([("GITHUB_EVENT_NAME", "push"), ("GITHUB_REF", "refs/heads/main")], gitlab);
     }
 
-    fn start_pipeline(&mut self, event: Value) {
+    pub fn start_pipeline(&mut self, event: Value) {
         let (url, commit) = (self.site.url(), self.head());
         let version = if self.site.kind() == Kind::Gitea { 1 } else { 3 };
-        let event_path = self.job.write("../event.json", event.to_string()).root.join("event.json");
+        let event_file = format!("../event-{commit}.json");
+        let event_path = self.job.write(&event_file, event.to_string()).path(&event_file);
         self.variables.clear();
         let github = [
             ("GITHUB_ACTIONS", "true"),
@@ -99,7 +106,11 @@ impl<'a> Project<'a> {
     }
 
     /// Sets those of the two lists that this forge has.
-    pub fn set<const A: usize, const B: usize>(&mut self, github: [(&'static str, &str); A], gitlab: [(&'static str, &str); B]) {
+    pub fn set<const A: usize, const B: usize>(
+        &mut self,
+        github: [(&'static str, &str); A],
+        gitlab: [(&'static str, &str); B],
+    ) {
         let chosen = if self.site.kind() == Kind::GitLab { &gitlab[..] } else { &github };
         self.variables.extend(chosen.iter().map(|(name, value)| (*name, (*value).to_owned())));
     }
@@ -107,7 +118,8 @@ impl<'a> Project<'a> {
     /// Leaves a signed bundle in [`BUNDLE`], and the checkout as it was.
     pub fn run_command(&self, mut agent: Command) -> Run {
         let _ = std::fs::remove_dir_all(self.job.path(BUNDLE));
-        let run = Run::of(agent.args(["--export", BUNDLE]).envs(&self.variables).env("COUNTERFOIL_SIGNING_KEY", PRIVATE));
+        let run =
+            Run::of(agent.args(["--export", BUNDLE]).envs(&self.variables).env("COUNTERFOIL_SIGNING_KEY", PRIVATE));
         self.job.sh("git reset -q --hard; git clean -qfd");
         run
     }

@@ -19,6 +19,8 @@ fn evidence_that_does_not_hold_reaches_no_forge() {
         let genuine = project.job.read(&path);
         project.job.write(&path, genuine.replace("The sum", "No sum").replace("I read", "I approve"));
         project.ends(&mut project.publisher("review"), 6).says(name);
+        std::fs::remove_file(project.job.path(&path)).unwrap();
+        project.ends(&mut project.publisher("review"), 3).says(name);
         project.job.write(&path, genuine);
     }
     assert_eq!(forge.calls().len(), 0);
@@ -68,7 +70,9 @@ fn a_missing_or_wrong_token_or_request_is_an_error_that_names_the_remedy() {
         let mut project = Project::new(&forge);
         project.answer("Fine.");
         for token in ["", "wrong", "two\nlines"] {
-            project.ends(project.publisher("comment").env("COUNTERFOIL_FORGE_TOKEN", token), 1).says("COUNTERFOIL_FORGE_TOKEN");
+            project
+                .ends(project.publisher("comment").env("COUNTERFOIL_FORGE_TOKEN", token), 1)
+                .says("COUNTERFOIL_FORGE_TOKEN");
         }
         project.ends(project.publisher("comment").args(["--number", "9"]), 1).says("404");
         project.start_main_pipeline();
@@ -82,7 +86,10 @@ fn a_missing_or_wrong_token_or_request_is_an_error_that_names_the_remedy() {
         let head = project.head();
         project.set([("GITHUB_SHA", &head)], [("CI_COMMIT_SHA", &head)]);
         project.answer("Fine.");
-        project.ends(project.publisher("comment").args(["--number", "1"]).env("COUNTERFOIL_FORGE_TOKEN", forge.token() + "\n"), 0);
+        project.ends(
+            project.publisher("comment").args(["--number", "1"]).env("COUNTERFOIL_FORGE_TOKEN", forge.token() + "\n"),
+            0,
+        );
         assert_eq!(forge.comments().len(), 1);
     }
 }

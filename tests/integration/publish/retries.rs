@@ -5,8 +5,10 @@ use super::scripted::{Fault, Scripted};
 use super::site::{Kind, Site};
 
 /// The ends of the paths that create a comment, an inline comment and a request.
-const CREATING: [(Kind, [&str; 3]); 2] =
-    [(Kind::GitHub, ["/comments", "/reviews", "/pulls"]), (Kind::GitLab, ["/notes", "/discussions", "/merge_requests"])];
+const CREATING: [(Kind, [&str; 3]); 2] = [
+    (Kind::GitHub, ["/comments", "/reviews", "/pulls"]),
+    (Kind::GitLab, ["/notes", "/discussions", "/merge_requests"]),
+];
 
 fn everything_arrives_once(kind: Kind, faults: [Fault; 3]) {
     let forge = Scripted::new(kind);
@@ -51,6 +53,16 @@ fn a_rate_limit_on_the_identity_is_not_taken_for_the_jobs_token() {
     forge.fail("GET", "/user", Fault::RateLimit(403));
     project.publish("comment", &[]);
     assert_eq!(forge.comments().len(), 1);
+}
+
+#[test]
+fn a_long_rate_limit_ends_the_job_with_the_time_to_wait() {
+    let forge = Scripted::new(Kind::GitHub);
+    let project = Project::new(&forge);
+    project.answer("Fine.");
+    forge.fail("POST", "/comments", Fault::HourUsedUp);
+    project.ends(&mut project.publisher("comment"), 1).says("run this job again");
+    assert_eq!(forge.writes().len(), 1);
 }
 
 #[test]

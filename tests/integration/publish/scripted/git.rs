@@ -80,7 +80,8 @@ impl Repository {
 
     pub fn changes(&self, request: &PullRequest) -> Vec<ChangedFile> {
         let range = format!("{}...{}", request.base, request.head);
-        let (names, diff) = (self.output(&["diff", "-M", "-z", "--name-status", &range]), self.output(&["diff", "-M", &range]));
+        let (names, diff) =
+            (self.output(&["diff", "-M", "-z", "--name-status", &range]), self.output(&["diff", "-M", &range]));
         let mut names = names.split('\0').map(str::to_owned);
         let file = |section: &str| {
             let (status, old_path) = (names.next().unwrap(), names.next().unwrap());

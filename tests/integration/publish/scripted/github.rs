@@ -45,13 +45,17 @@ pub fn answer(state: &mut State, call: &Call) -> Answer {
     match (method, &parts[..], parts.get(1).and_then(|number| state.request(number))) {
         ("GET", ["pulls"], _) => call.page(matching(state, call).iter().map(|one| pull(state, call, one)), PAGE),
         ("POST", ["pulls"], _) => open(state, call),
-        ("POST" | "PATCH", ["issues", ..], _) if call.text("body").trim().is_empty() => state.refuse(422, "body is blank"),
+        ("POST" | "PATCH", ["issues", ..], _) if call.text("body").trim().is_empty() => {
+            state.refuse(422, "body is blank")
+        }
         ("PATCH", ["issues", "comments", id], _) => match state.edit(id, call.text("body")) {
             Some(edited) => Answer::new(200, comment(state, call, &edited)),
             None => Answer::error(404, "Not Found"),
         },
         ("GET", ["pulls", _], Some(request)) => Answer::new(200, pull(state, call, &request)),
-        ("GET", ["pulls", _, "files"], Some(request)) => call.page(state.repository.changes(&request).iter().map(file), PAGE),
+        ("GET", ["pulls", _, "files"], Some(request)) => {
+            call.page(state.repository.changes(&request).iter().map(file), PAGE)
+        }
         ("GET", ["pulls", _, "comments"], Some(_)) => listed(state, |one| !one.path.is_empty()),
         ("GET", ["issues", _, "comments"], Some(_)) => listed(state, |one| one.path.is_empty()),
         ("POST", ["issues", _, "comments"], Some(_)) => {
@@ -165,9 +169,7 @@ fn file(file: &ChangedFile) -> Value {
 }
 
 fn pull(state: &State, call: &Call, request: &PullRequest) -> Value {
-    let side = |branch: &str, repository: &str, id: u64| {
-        json!({"ref": branch, "sha": state.repository.tip(branch), "repo": {"id": id, "full_name": repository}})
-    };
+    let side = |branch: &str, repository: &str, id: u64| json!({"ref": branch, "sha": state.repository.tip(branch), "repo": {"id": id, "full_name": repository}});
     let (source, id) = if state.from_fork { ("person/shop", 43) } else { (REPOSITORY, 42) };
     json!({
         "id": 900 + request.number, "number": request.number, "state": status(request), "draft": request.draft,

@@ -46,7 +46,9 @@ pub fn answer(state: &mut State, call: &Call) -> Answer {
             call.page(notes, PAGE)
         }
         ("GET", [_, "discussions"], _) => call.page(state.comments.iter().map(|one| discussion(state, one)), PAGE),
-        ("POST" | "PUT", ..) if !(1..=LONGEST_NOTE).contains(&body.chars().count()) => state.refuse(400, "body is blank or too long"),
+        ("POST" | "PUT", ..) if !(1..=LONGEST_NOTE).contains(&body.chars().count()) => {
+            state.refuse(400, "body is blank or too long")
+        }
         ("POST", [_, "notes"], _) => {
             let posted = state.post(body, "", [0, 0]);
             Answer::new(201, note(state, &posted))
@@ -76,7 +78,8 @@ fn matching(state: &State, call: &Call) -> Vec<PullRequest> {
 }
 
 fn open(state: &mut State, call: &Call) -> Answer {
-    let [head, base, title, body] = ["source_branch", "target_branch", "title", "description"].map(|name| call.text(name).to_owned());
+    let [head, base, title, body] =
+        ["source_branch", "target_branch", "title", "description"].map(|name| call.text(name).to_owned());
     if [&head, &base].iter().any(|branch| state.repository.tip(branch).is_empty()) {
         return state.refuse(400, "source_branch or target_branch does not exist");
     }
@@ -84,7 +87,10 @@ fn open(state: &mut State, call: &Call) -> Answer {
         return state.refuse(400, "title is blank or too long");
     }
     if state.is_open(&head, &base) {
-        return Answer::new(409, json!({"message": ["Another open merge request already exists for this source branch"]}));
+        return Answer::new(
+            409,
+            json!({"message": ["Another open merge request already exists for this source branch"]}),
+        );
     }
     let draft = title.starts_with("Draft:");
     let opened = state.open(PullRequest { head, base, title, body, draft, ..PullRequest::default() });
@@ -94,11 +100,18 @@ fn open(state: &mut State, call: &Call) -> Answer {
 /// An added line has only `new_line`, and an unchanged one its `old_line` too.
 fn place(state: &State, request: &PullRequest, position: &Value) -> Result<(String, u64), &'static str> {
     let hashes = diff_refs(state, request);
-    if position["position_type"] != "text" || hashes.as_object().unwrap().iter().any(|(name, hash)| position[name] != *hash) {
+    if position["position_type"] != "text"
+        || hashes.as_object().unwrap().iter().any(|(name, hash)| position[name] != *hash)
+    {
         return Err("position must be text, with the hashes of diff_refs");
     }
     let named = |file: &ChangedFile| position["new_path"] == file.path && position["old_path"] == file.old_path;
-    let file = state.repository.changes(request).into_iter().find(named).ok_or("position needs both paths of a changed file")?;
+    let file = state
+        .repository
+        .changes(request)
+        .into_iter()
+        .find(named)
+        .ok_or("position needs both paths of a changed file")?;
     let line = position["new_line"].as_u64().ok_or("new_line is missing")?;
     let shown = file.shown(line).filter(|shown| shown.old_line == position["old_line"].as_u64());
     shown.map(|_| (file.path, line)).ok_or("line_code must be a valid line code")

@@ -22,6 +22,8 @@ const TOKEN: &str = "made-up-forge-token-0123456789";
 pub enum Fault {
     /// This status, and a second to wait.
     RateLimit(u16),
+    /// GitHub's primary limit, which names the time of its end.
+    HourUsedUp,
     /// This status, and nothing is done.
     Status(u16),
     /// The write is done, and the connection is reset.
@@ -61,7 +63,9 @@ impl Scripted {
 
     /// Every call that could change something, a push included.
     pub fn writes(&self) -> Vec<String> {
-        let reads = |call: &Request| call.method == "GET" || ["/git-upload-pack", "/graphql"].iter().any(|end| call.path.ends_with(end));
+        let reads = |call: &Request| {
+            call.method == "GET" || ["/git-upload-pack", "/graphql"].iter().any(|end| call.path.ends_with(end))
+        };
         let writes = self.calls().into_iter().filter(|call| !reads(call));
         writes.map(|call| format!("{} {}", call.method, call.path)).collect()
     }
@@ -88,6 +92,10 @@ fn respond(kind: Kind, state: &mut State, request: &Request) -> Response {
             state.limited_until = Some(Instant::now() + Duration::from_secs(1));
             let body = json!({"message": "You have exceeded a secondary rate limit."});
             return Response::status(status, &[("retry-after", "1")], &body.to_string());
+        }
+        Some(Fault::HourUsedUp) => {
+            let reset = (chrono::Utc::now().timestamp() + 3600).to_string();
+            return Response::status(403, &[("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", &reset)], "{}");
         }
         Some(Fault::Status(status)) => return Answer::error(status, "The scripted fault").into(),
         _ => {}
