@@ -136,7 +136,7 @@ runs:
     - name: Restore the build
       id: restore
       if: steps.build.outputs.key != ''
-      uses: actions/cache/restore@cdf6c1fa76f9f475f3d7449005a359c84ca0f306 # v5.0.3
+      uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
       with:
         key: ${{ steps.build.outputs.key }}
         path: ${{ runner.temp }}/${{ steps.build.outputs.key }}
@@ -157,7 +157,7 @@ runs:
     # Saved before the agent starts, and so whatever its ending.
     - name: Save the build
       if: steps.build.outputs.key != '' && steps.restore.outputs.cache-hit != 'true'
-      uses: actions/cache/save@cdf6c1fa76f9f475f3d7449005a359c84ca0f306 # v5.0.3
+      uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
       with:
         key: ${{ steps.build.outputs.key }}
         path: ${{ runner.temp }}/${{ steps.build.outputs.key }}
@@ -206,7 +206,7 @@ runs:
 
     - name: Upload the bundle
       if: always() && inputs.upload != 'false' && steps.run.outputs.bundle != ''
-      uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+      uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
       with:
         name: ${{ inputs.artifact-name }}
         path: ${{ steps.run.outputs.bundle }}

@@ -180,6 +180,8 @@ spec:
       if [ -n "$COUNTERFOIL_SOURCE" ]; then
         checkout=$(mktemp -d)
         git -C "$checkout" init -q
+        # The job's token reads a private copy, and goes to this server alone.
+        git -C "$checkout" config "credential.$CI_SERVER_URL.helper" "!echo username=gitlab-ci-token; echo password=\$CI_JOB_TOKEN; :"
         git -C "$checkout" fetch -q --depth 1 -- "$COUNTERFOIL_SOURCE" "$COUNTERFOIL_SOURCE_REF"
         git -C "$checkout" checkout -q --detach FETCH_HEAD
         "$checkout/scripts/ci-binary.sh" install "$checkout/bin"

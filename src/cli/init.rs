@@ -1,5 +1,7 @@
 //! `counterfoil init`
 
+mod task;
+
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -7,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use regex::Regex;
 
+use self::task::Task;
 use super::Host;
 use crate::config::SIGNING_KEY_VARIABLE;
 use crate::settings::PROJECT_CONFIG;
@@ -17,7 +20,6 @@ const PLACEHOLDER: &str = "your-org/counterfoil";
 const NO_COMMIT: &str = "0000000000000000000000000000000000000000";
 const THIS_VERSION: &str = concat!("v", env!("CARGO_PKG_VERSION"));
 const GITLAB_ROOT: &str = ".gitlab-ci.yml";
-const GITLAB_PART: &str = ".gitlab/counterfoil.yml";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,6 +28,9 @@ pub struct Args {
     /// Your copy of counterfoil: OWNER/NAME on GitHub, else its https address; then @ and a commit or tag
     #[arg(long, value_name = "REPOSITORY[@REF]")]
     source: Option<String>,
+    /// Write a pipeline that does this and publishes the result [default: a review that stays in the job's summary]
+    #[arg(long, value_enum)]
+    task: Option<Task>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -42,18 +47,20 @@ impl Forge {
         format!("{server}{PLACEHOLDER}@{NO_COMMIT}")
     }
 
-    fn pipeline_path(self, root: &Path) -> &'static str {
+    fn pipeline_path(self, root: &Path, task: Option<Task>) -> String {
+        let file = task.map_or_else(|| "counterfoil.yml".to_owned(), |task| format!("counterfoil-{}.yml", task.name()));
+        let mark = task.map_or_else(|| "ci-templates/gitlab.yml".to_owned(), |task| format!("task: {}", task.name()));
         match self {
-            Self::Github => ".github/workflows/counterfoil.yml",
-            Self::Forgejo => ".forgejo/workflows/counterfoil.yml",
+            Self::Github => format!(".github/workflows/{file}"),
+            Self::Forgejo => format!(".forgejo/workflows/{file}"),
             Self::Gitlab => match fs::read_to_string(root.join(GITLAB_ROOT)) {
-                Ok(theirs) if !theirs.contains("ci-templates/gitlab.yml") => GITLAB_PART,
-                _ => GITLAB_ROOT,
+                Ok(theirs) if !theirs.contains(&mark) => format!(".gitlab/{file}"),
+                _ => GITLAB_ROOT.to_owned(),
             },
         }
     }
 
-    fn pipeline(self, source: &str) -> anyhow::Result<String> {
+    fn pipeline(self, source: &str, task: Option<Task>) -> anyhow::Result<String> {
         // Nothing that matches has a meaning in YAML or in a workflow expression.
         let form =
             Regex::new(r"(?-u)^((https://[\w.:-]+/)?(\w[\w.-]*(?:/[\w.-]+?)+?))(?:\.git)?/?(?:@(\w[\w./-]*))?$")?;
@@ -62,12 +69,16 @@ impl Forge {
             bail!("--source must look like {}", self.sample().replace(NO_COMMIT, "COMMIT"));
         };
         let (repository, reference) = (&parts[1], parts.get(4).map_or(THIS_VERSION, |found| found.as_str()));
-        let template = match self {
-            Self::Github => as_template(include_str!("init/github.yml")),
-            Self::Gitlab => include_str!("init/gitlab.yml").replace("__PROJECT__", &parts[3]),
-            Self::Forgejo => as_template(include_str!("../../ci-templates/forgejo.yml")),
+        let template = match (task, self) {
+            (Some(task), _) => task.caller(self)?,
+            (None, Self::Github) => as_template(include_str!("init/github.yml")),
+            (None, Self::Gitlab) => include_str!("init/gitlab.yml").to_owned(),
+            (None, Self::Forgejo) => as_template(include_str!("../../ci-templates/forgejo.yml")),
         };
-        Ok(template.replace("__REPOSITORY__", repository).replace("__REF__", reference))
+        Ok(template
+            .replace("__PROJECT__", &parts[3])
+            .replace("__REPOSITORY__", repository)
+            .replace("__REF__", reference))
     }
 
     fn settings(self) -> &'static str {
@@ -95,10 +106,10 @@ fn as_template(workflow: &str) -> String {
 }
 
 pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> {
-    let Args { forge, source } = args;
-    let pipeline = forge.pipeline(&source.clone().unwrap_or_else(|| forge.sample()))?;
+    let Args { forge, source, task } = args;
+    let pipeline = forge.pipeline(&source.clone().unwrap_or_else(|| forge.sample()), task)?;
     let root = crate::git::top_of(&host.current_dir).unwrap_or(&host.current_dir);
-    let path = forge.pipeline_path(root);
+    let path = &forge.pipeline_path(root, task);
     let exists = |name: &str| root.join(name).symlink_metadata().is_ok();
     if exists(path) {
         bail!("{path} exists, so nothing was written. Edit it, or move it away and try again");
@@ -110,19 +121,20 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
     write_new(&root.join(path), &pipeline)?;
     writeln!(out, "Wrote {path}\n{} {PROJECT_CONFIG}\n\nNext:", if keeps_policy { "Kept" } else { "Wrote" })?;
 
-    let steps = [
+    let common = [
         source.is_none().then(|| {
             format!("In {path}, replace {PLACEHOLDER} and the zeros with your copy of counterfoil and a commit of it.")
         }),
-        (forge == Forge::Forgejo && !pipeline.contains("uses: https://")).then(|| {
+        (forge == Forge::Forgejo && task.is_none() && !pipeline.contains("uses: https://")).then(|| {
             "Put your server's https address before your copy's name in `uses`, or Forgejo looks on its default server.".to_owned()
         }),
-        (path == GITLAB_PART).then(|| format!("Add `- local: {path}` under `include:` in {GITLAB_ROOT}.")),
+        (forge == Forge::Gitlab && path != GITLAB_ROOT).then(|| format!("Add `- local: {path}` under `include:` in {GITLAB_ROOT}.")),
         Some(forge.settings().to_owned()),
         Some(key_step(forge, key_folder(host, root))),
-        Some("Commit both files, and propose a change.".to_owned()),
     ];
-    for (number, step) in (1..).zip(steps.into_iter().flatten()) {
+    let last = task.map_or_else(|| vec!["Commit both files, and propose a change."], |task| task.steps(forge));
+    let steps = common.into_iter().flatten().chain(last.into_iter().map(str::to_owned));
+    for (number, step) in (1..).zip(steps) {
         writeln!(out, "{number}. {}", text::inert(&step))?;
     }
     Ok(0)

@@ -1,6 +1,6 @@
 //! `counterfoil init`
 
-use crate::support::{Job, Run, Screens, assert_screens};
+use crate::support::{Job, Page, Run, Screens, assert_screens};
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 const POLICY: &str = ".counterfoil/config.toml";
@@ -68,4 +68,38 @@ fn the_suggested_key_lies_outside_the_checkout() {
 
     let said = Run::of(job.command(&["init", "gitlab"]).env("HOME", &job.workspace)).stdout;
     assert!(said.contains("--out <a folder outside this checkout>"), "{said}");
+}
+
+#[test]
+fn a_teams_own_file_is_at_most_12_lines_for_a_review_and_15_for_a_fix() {
+    let screens = Screens::default();
+    for (forge, source, _) in FORGES {
+        let job = Job::new();
+        for (task, most) in [("review", 12), ("fix", 15), ("approval", 15)] {
+            let init = ["init", forge, "--task", task, "--source", &format!("{source}@{COMMIT}")];
+            let run = job.cli(&init);
+            run.shown(&screens, format!("init {forge} --task {task}"));
+            if (forge, task) == ("forgejo", "approval") {
+                assert_eq!(run.code, 1);
+                continue;
+            }
+            let caller = job.read(run.stdout.lines().next().unwrap().strip_prefix("Wrote ").unwrap());
+            assert!(caller.lines().count() <= most && caller.lines().all(|line| line.len() <= 100), "{caller}");
+            assert!(caller.contains(COMMIT) && !caller.contains("__") && !caller.contains('#'), "{caller}");
+            assert_eq!(job.cli(&init).says("exists, so nothing was written").code, 1);
+        }
+    }
+    assert_screens!(screens);
+}
+
+#[test]
+fn the_manual_shows_the_callers_as_they_are_written() {
+    let samples = Page::read("docs/ci.md").samples("yaml");
+    let shown = [("github", "review", ""), ("gitlab", "review", "https://git.example.com/"), ("github", "fix", "")];
+    for (sample, (forge, task, server)) in samples.iter().zip(shown) {
+        let job = Job::new();
+        let run = job.cli(&["init", forge, "--task", task, "--source", &format!("{server}your-org/counterfoil")]);
+        let caller = job.read(run.stdout.lines().next().unwrap().strip_prefix("Wrote ").unwrap());
+        assert_eq!(sample.trim_end(), caller.trim_end());
+    }
 }

@@ -2,6 +2,9 @@
 //!
 //! Local stand-ins replace the actions that need the hosted service, and the release build.
 
+#[cfg(target_os = "linux")]
+mod delivery;
+
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -26,7 +29,9 @@ fn every_pin_is_the_package_version() {
     ))
     .unwrap();
     let mut pinned = Vec::new();
-    for place in ["action.yml", "README.md", "ci-templates", "docs", "examples", "scripts", "templates", ".github"] {
+    for place in
+        ["action.yml", "README.md", "ci-templates", "docs", "examples", "scripts", "templates", ".github", ".forgejo"]
+    {
         let files = ignore::WalkBuilder::new(Path::new(REPOSITORY).join(place)).hidden(false).build().flatten();
         for file in files.filter(|file| file.path().is_file()) {
             for found in pin.captures_iter(&String::from_utf8_lossy(&fs::read(file.path()).unwrap())) {
@@ -99,23 +104,30 @@ fn shipped(path: &str) -> String {
     fs::read_to_string(Path::new(REPOSITORY).join(path)).unwrap()
 }
 
-/// A project, a signing key, a tagged copy of the Action, and a `cargo` that logs its call and gives the tested binary.
-fn project() -> Job {
-    let job = Job::new();
+/// Adds a tagged copy of counterfoil, and a `cargo` that logs its call and gives the tested binary.
+fn add_source(job: &Job) {
     let cargo = format!(
-        "#!/bin/bash\n{{ echo \"$PWD: $*\"; env; }} >>'{}/builds'\nmkdir \"${{!#}}/release\"\ncp '{BINARY}' \"${{!#}}/release\"\n",
+        "#!/bin/bash\n{{ echo \"$PWD: $*\"; env; }} >>'{}/builds'\nmkdir \"${{!#}}/release\"\nln -s '{BINARY}' \"${{!#}}/release\"\n",
         job.root.display()
     );
-    job.write("../bin/cargo", cargo)
-        .write("no-commands.toml", shipped("policies/edit.toml") + DENY_COMMANDS)
+    job.write("../bin/cargo", cargo).sh(&format!(
+        "cd ..; chmod +x bin/cargo; mkdir action artifacts cache
+         cp -R '{REPOSITORY}'/{{action.yml,Cargo.toml,scripts,pack}} action
+         cd action; git init -q; git add .; git commit -qm release; git tag v{VERSION}"
+    ));
+}
+
+/// A project, a signing key, and the source.
+fn project() -> Job {
+    let job = Job::new();
+    add_source(&job);
+    job.write("no-commands.toml", shipped("policies/edit.toml") + DENY_COMMANDS)
         .write("template.yml", shipped("ci-templates/gitlab.yml"));
     job.sh(&format!(
         "git init -qb main; git add .; git commit -qm base
          git remote add origin http://127.0.0.1/team/project.git; git update-ref refs/remotes/origin/main HEAD
          git symbolic-ref refs/remotes/origin/HEAD refs/remotes/origin/main
-         cd ..; chmod +x bin/cargo; mkdir action artifacts cache; '{BINARY}' key generate --out keys
-         cp -R '{REPOSITORY}'/{{action.yml,Cargo.toml,scripts}} action
-         cd action; git init -q; git add .; git commit -qm release; git tag v{VERSION}"
+         '{BINARY}' key generate --out ../keys"
     ));
     job
 }
@@ -127,6 +139,13 @@ fn runner(job: &Job, program: &str) -> Command {
 }
 
 fn act(job: &Job, workflow: &str) -> Command {
+    let base = job.sh("git rev-parse origin/main");
+    job.write("../event.json", json!({"pull_request": {"number": 1, "base": {"sha": base.trim()}}}).to_string());
+    act_on(job, "pull_request", workflow, "")
+}
+
+/// Runs `workflow` for the event in `event.json`. `called` is the text of whatever else it calls.
+fn act_on(job: &Job, event: &str, workflow: &str, called: &str) -> Command {
     let root = job.root.display();
     let stand_in = |action: &str, script: &str| {
         let env = json!({"NAME": "${{ inputs.name || inputs.key }}", "FOLDER": "${{ inputs.path }}"});
@@ -138,25 +157,28 @@ fn act(job: &Job, workflow: &str) -> Command {
         });
         job.write(&format!("../stand-ins/{action}/action.yml"), metadata.to_string());
     };
-    stand_in("upload-artifact", &format!("cp -R \"$FOLDER\" '{root}/artifacts/'$NAME"));
+    let artifact = format!("'{root}/artifacts/'$NAME");
+    let files = r#""$FOLDER$(test -f "$FOLDER" || echo /.)""#;
+    stand_in("upload-artifact", &format!("rm -rf {artifact}; mkdir {artifact}; cp -R {files} {artifact}"));
+    stand_in("download-artifact", &format!("cp -R {artifact} \"$FOLDER\""));
     stand_in("cache/save", &format!("cp -R \"$FOLDER\" '{root}/cache/'$NAME"));
     stand_in(
         "cache/restore",
-        &format!("if cp -R '{root}/cache/'$NAME \"$FOLDER\"; then echo hit=true >>$GITHUB_OUTPUT; fi"),
+        &format!(
+            "mkdir -p \"${{FOLDER%/*}}\"\nif cp -R '{root}/cache/'$NAME \"$FOLDER\"; then echo hit=true >>$GITHUB_OUTPUT; fi"
+        ),
     );
-    let base = job.sh("git rev-parse origin/main");
     job.write("../workflow.yml", workflow);
-    job.write("../event.json", json!({"pull_request": {"number": 1, "base": {"sha": base.trim()}}}).to_string());
 
     let mut command = runner(job, "act");
     command.env("ACT_DISABLE_VERSION_CHECK", "1");
-    command.args(["pull_request", "-W", "../workflow.yml", "-e", "../event.json", "-P", "ubuntu-latest=-self-hosted"]);
+    command.args([event, "-W", "../workflow.yml", "-e", "../event.json", "-P", "ubuntu-latest=-self-hosted"]);
     command.args(["--no-cache-server", "--action-offline-mode", "--container-daemon-socket=-", "--env-file=/dev/null"]);
     command.arg(format!("--secret=COUNTERFOIL_API_KEY={API_KEY}"));
     command.arg(format!("--secret=COUNTERFOIL_SIGNING_KEY={}", job.read("../keys/counterfoil.key")));
     command.arg(format!("--local-repository=your-org/counterfoil@v{VERSION}={root}/action"));
-    let hosted = Regex::new(r"uses: (\w+/(cache|upload-artifact))\S*@(\w+)").unwrap();
-    for used in hosted.captures_iter(&(shipped("action.yml") + workflow)) {
+    let hosted = Regex::new(r"uses: (\w+/(cache|upload-artifact|download-artifact))\S*@(\w+)").unwrap();
+    for used in hosted.captures_iter(&(shipped("action.yml") + workflow + called)) {
         command.arg(format!("--local-repository={}@{}={root}/stand-ins/{}", &used[1], &used[3], &used[2]));
     }
     command
@@ -344,7 +366,7 @@ fn the_manuals_workflow_runs_as_it_is_written() {
 #[ignore = "needs gitlab-ci-local"]
 fn the_template_takes_the_manuals_inputs() {
     let (job, model) = (project(), Model::script([Reply::done()]));
-    let mut pipeline: Value = serde_saphyr::from_str(&sample(&job, &model, "include")).unwrap();
+    let mut pipeline: Value = serde_saphyr::from_str(&sample(&job, &model, "ci-templates/gitlab.yml")).unwrap();
     let inputs = &mut pipeline["include"][0]["inputs"];
     inputs["source"] = json!(job.root.join("action"));
     let run = run_template(&job, inputs);
