@@ -6,7 +6,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 pub use self::variables::Variables;
-use crate::config::{SIGNING_KEY_VARIABLE, Settings};
+use crate::config::{ArchiveAddress, SIGNING_KEY_VARIABLE, Settings};
 use crate::evidence::signing::{KeyError, SigningKey};
 use crate::git::Repository;
 use crate::outcome::{Failure, unusable};
@@ -59,10 +59,14 @@ impl Host {
         Repository::find(folder, self.variable("PATH").unwrap_or_default())
     }
 
-    /// What no tool or command may see: our state, and the files that hold keys.
+    /// What no tool or command may see: our state, the archive, and the files that hold keys.
     pub fn hidden_paths(&self, settings: &Settings, key: Option<&SigningKey>) -> Vec<PathBuf> {
         let key_file = key.and_then(SigningKey::path).map(|path| self.current_dir.join(path));
-        [self.data_dir.clone()].into_iter().chain(key_file).chain(settings.key_files()).collect()
+        let of_archive = settings.archive.as_ref().and_then(|address| match address {
+            ArchiveAddress::Folder(path) => Some(path.clone()),
+            ArchiveAddress::Bucket(its) => Some(self.current_dir.join(self.text(its.cloud.secret_file_variable())?)),
+        });
+        [self.data_dir.clone()].into_iter().chain(key_file).chain(settings.key_files()).chain(of_archive).collect()
     }
 
     /// The current directory, for work outside a run.

@@ -2,6 +2,7 @@
 //! `docs/architecture.md`. Modules are public only for the binary, the tests and the benchmark.
 
 mod agent;
+pub mod archive;
 pub mod budget;
 pub mod changes;
 mod ci;

@@ -36,6 +36,7 @@ pub enum ErrorCode {
     Replay,
     Changes,
     Mcp,
+    Archive,
 }
 
 /// A fault that ends the run with exit code 1.

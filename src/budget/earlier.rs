@@ -1,7 +1,7 @@
 //! Charges what earlier runs of a session spent, at their own prices.
 
 use super::{Ledger, Spent, Tariff};
-use crate::evidence::event::{AttemptEnd, AttemptsInFlight, Event, Payload, Recipient, Requested, Usage};
+use crate::evidence::event::{AttemptEnd, AttemptsInFlight, Event, Limits, Payload, Recipient, Requested, Usage};
 use crate::tokens::Tokens;
 
 /// What an attempt reserved, and at which prices.
@@ -12,6 +12,14 @@ struct Reserved {
 }
 
 impl Ledger {
+    /// Has no ceilings, and only counts what these lists of events spent.
+    pub fn of_earlier(lists: &[&[Event]]) -> Self {
+        let (session_tokens, max_cost, max_gco2e) = (u64::MAX, Some(f64::MAX), Some(f64::MAX));
+        let mut ledger = Self::new(&Limits { session_tokens, max_cost, max_gco2e, warn_at: 1.0, max_iterations: 0, timeout_ms: 0 });
+        lists.iter().for_each(|events| ledger.carry(events));
+        ledger
+    }
+
     /// An attempt whose result is unknown costs all that it reserved.
     pub fn carry(&mut self, events: &[Event]) {
         let mut recipients: Vec<&Recipient> = Vec::new();

@@ -25,6 +25,11 @@ impl From<&Recipient> for Tariff {
 }
 
 impl Tariff {
+    /// The most that so many tokens, of any class, count against `ceiling`.
+    pub fn dearest(&self, ceiling: Ceiling, tokens: u64) -> f64 {
+        self.rates(ceiling).at_most(tokens, 0).max(self.rates(ceiling).at_most(0, tokens))
+    }
+
     fn rates(&self, ceiling: Ceiling) -> Rates {
         match ceiling {
             Ceiling::SessionTokens => Rates { input: 1e6, cached: 1e6, cache_write: 1e6, output: 1e6 },

@@ -1,6 +1,7 @@
 //! The command line: the only module that reads the environment or prints.
 
 mod agents;
+mod allowances;
 mod approve;
 mod background_writer;
 mod ci;
@@ -69,6 +70,8 @@ enum Command {
     Report(report::Args),
     /// Verify many bundles, and sign one report for a period
     Export(export::Args),
+    /// Show what each allowance has left, or free what a killed run holds
+    Allowances(allowances::Args),
     /// Verify a bundle, and post its result to the pull or merge request
     Publish(publish::Args),
     /// Show a call that waits for approval, and sign for it
@@ -141,6 +144,7 @@ fn dispatch() -> anyhow::Result<i32> {
         Some(Command::Verify(args)) => verify::run(args, &host, out),
         Some(Command::Report(args)) => report::run(args, &host, out),
         Some(Command::Export(args)) => export::run(args, &host, out),
+        Some(Command::Allowances(args)) => allowances::run(args, &host, out),
         Some(Command::Publish(args)) => publish::run(args, &host, out),
         Some(Command::Approve(args)) => approve::run(args, &host, out),
         Some(Command::Ci(args)) => ci::run(args, &host),

@@ -2,7 +2,9 @@
 //! Start reading at `resolve.rs`.
 
 mod address_scope;
+mod allowances;
 mod api;
+mod archive;
 mod body;
 mod content_rules;
 mod document;
@@ -42,7 +44,9 @@ mod unmatched;
 mod values;
 
 pub use address_scope::AddressScope;
+pub use allowances::Allowance;
 pub use api::{Api, CapField, Effort};
+pub use archive::{ArchiveAddress, Bucket, Cloud, parse_endpoint};
 pub use content_rules::Classification;
 pub use document::{Document, MAX_BYTES, Role, built_in, built_in_names};
 pub use error::ConfigError;

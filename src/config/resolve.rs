@@ -1,5 +1,7 @@
 //! Applies the files and the flags in order, and checks the result as a whole.
 
+use super::allowances::{self, Allowance};
+use super::archive::ArchiveChoice;
 use super::content_rules::ContentRules;
 use super::document::Document;
 use super::error::ConfigError;
@@ -43,6 +45,8 @@ pub fn resolve(documents: &[Document], flags: &Flags) -> Result<Settings, Config
         mut operator,
         mut mcp,
         server_limits,
+        archive,
+        allowances,
         limits,
         allow_lists,
         content,
@@ -61,6 +65,7 @@ pub fn resolve(documents: &[Document], flags: &Flags) -> Result<Settings, Config
     limits.require_figures(&recipients.collect::<Vec<_>>())?;
     limits.refuse_keys_in_env(&operator.providers)?;
     mcp::refuse_keys(&mcp, &operator.providers)?;
+    archive.refuse_passing(limits.sandbox().env.iter().map(String::as_str).chain(mcp.iter().flat_map(McpServer::secret_variables)))?;
     let bounds = Bounds { commands_are_confined: limits.sandbox().enabled, limits: server_limits };
     notices.extend(mcp::limit(&mut mcp, &bounds));
 
@@ -69,6 +74,7 @@ pub fn resolve(documents: &[Document], flags: &Flags) -> Result<Settings, Config
     let masked_personal = content.personal();
     let mut listing: Vec<ListedSetting> = organisations.iter().map(PolicyIdentity::entry).collect();
     listing.extend(operator.entries(provider.as_ref(), flags).into_iter().chain(limits.entries()));
+    listing.extend(archive.entry().into_iter().chain(allowances.iter().map(Allowance::entry)));
     listing.extend(mcp.iter().map(McpServer::entry));
     listing.extend(allow_lists.iter().map(AllowList::entry).chain(content.entries));
     listing.extend(hooks.entries());
@@ -85,6 +91,8 @@ pub fn resolve(documents: &[Document], flags: &Flags) -> Result<Settings, Config
         factors: operator.factors,
         limits: limits.limits(),
         remedies: limits.remedies(),
+        archive: archive.address(),
+        allowances,
         sandbox: limits.sandbox(),
         path_patterns: layers.iter().flat_map(RuleSet::path_patterns).chain(content.path_patterns).collect(),
         permissions: Permissions { layers, commands_are_harmless },
@@ -117,6 +125,8 @@ struct MergedDocuments {
     operator: OperatorSettings,
     mcp: Vec<McpServer>,
     server_limits: Vec<ServerLimits>,
+    archive: ArchiveChoice,
+    allowances: Vec<Allowance>,
     limits: NarrowableSettings,
     allow_lists: Vec<AllowList>,
     content: ContentRules,
@@ -138,6 +148,8 @@ impl MergedDocuments {
         self.limits.apply(document, &file, &mut self.notices)?;
         self.server_limits.extend(ServerLimits::of(document, &file.sandbox, &file.mcp)?);
         recipients::apply(&mut self.allow_lists, document, &file, &mut self.notices)?;
+        self.archive.apply(document, &file, &mut self.notices)?;
+        allowances::apply(&mut self.allowances, document, &file)?;
         self.content.apply(document, &file)?;
         self.hooks.apply(document, &file)?;
         rules.add(document, &file.permissions, &mut self.notices)

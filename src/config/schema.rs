@@ -27,6 +27,8 @@ pub struct ConfigFile {
     pub routing: RoutingTable,
     pub usage: UsageTable,
     pub budget: BudgetTable,
+    pub archive: Option<ArchiveTable>,
+    pub allowances: Vec<AllowanceTable>,
     pub hooks: HooksTable,
     pub permissions: PermissionsTable,
     pub sandbox: SandboxTable,
@@ -36,6 +38,28 @@ pub struct ConfigFile {
     pub redaction: RedactionTable,
     pub memory: MemoryTable,
     pub organisation: Option<OrganisationTable>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table under [archive]")]
+#[schemars(rename = "Archive")]
+pub struct ArchiveTable {
+    pub url: Spanned<String>,
+    pub endpoint: Optional<String>,
+    pub region: Optional<String>,
+    pub account: Optional<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table under [[allowances]]")]
+#[schemars(rename = "Allowance")]
+pub struct AllowanceTable {
+    pub name: Spanned<String>,
+    pub repositories: Optional<Vec<Spanned<String>>>,
+    pub period: Optional<String>,
+    pub tokens: Optional<Quantity>,
+    pub max_cost: Optional<f64>,
+    pub max_gco2e: Optional<f64>,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use super::allowances::Allowance;
+use super::archive::{ArchiveAddress, Cloud};
 use super::content_rules::Classification;
 use super::hooks::HookSettings;
 use super::host_rule::NetworkGrants;
@@ -36,6 +38,9 @@ pub struct Settings {
     pub factors: Option<Factors>,
     pub limits: Limits,
     pub remedies: Remedies,
+    pub archive: Option<ArchiveAddress>,
+    /// All that are declared, whether or not they cover this run.
+    pub allowances: Vec<Allowance>,
     pub sandbox: SandboxSettings,
     pub permissions: Permissions,
     pub allow_lists: Vec<AllowList>,
@@ -61,10 +66,21 @@ impl Settings {
         self.local.as_ref().or(self.provider.as_ref().filter(|provider| provider.claims_local()))
     }
 
+    /// Every provider that a run may turn to.
+    pub fn recipients(&self) -> impl Iterator<Item = &Provider> {
+        let usual = self.provider.iter().chain(&self.fallbacks).chain(self.local_provider());
+        usual.chain(self.delegates.iter().map(|(_, provider)| provider))
+    }
+
+    pub fn archive_cloud(&self) -> Option<Cloud> {
+        self.archive.as_ref()?.cloud()
+    }
+
     /// The variables that hold the runner's keys, for every provider and server, in use or not.
     pub fn key_variables(&self) -> Vec<String> {
         let of_servers = self.mcp.iter().flat_map(McpServer::secret_variables);
-        secret_variables(&self.providers).chain(of_servers).chain([SIGNING_KEY_VARIABLE]).map(String::from).collect()
+        let own = self.archive_cloud().map_or(&[][..], Cloud::secret_variables).iter().chain([&SIGNING_KEY_VARIABLE]);
+        secret_variables(&self.providers).chain(of_servers).chain(own.copied()).map(String::from).collect()
     }
 
     pub fn key_files(&self) -> impl Iterator<Item = PathBuf> {

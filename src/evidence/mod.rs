@@ -1,13 +1,14 @@
 //! What a run leaves for an auditor, from single events to a report over many runs.
 //!
-//! Each folder imports only those before it: `event`, `signing`, `findings`, `journal`, `report`, `bundle`, `verify`,
-//! `fleet`.
+//! Each folder imports only those before it: `event`, `signing`, `ledger`, `findings`, `journal`, `report`, `bundle`,
+//! `verify`, `fleet`.
 
 mod bundle;
 pub mod event;
 pub mod findings;
 pub mod fleet;
 pub mod journal;
+pub mod ledger;
 mod report;
 pub mod signing;
 #[cfg(test)]
@@ -15,7 +16,7 @@ mod tests;
 mod verify;
 
 pub use bundle::attachments::{ANSWER, ATTACHMENTS, ErasedBy, PATCH, Results, TIMELINE};
-pub use bundle::layout::{EVIDENCE, PAGE, journal_path};
+pub use bundle::layout::{BundleFiles, EVIDENCE, PAGE, SIGNATURE, journal_path};
 pub use bundle::{Destination, ExportError, Sealed, UnsignedBundle};
 pub use report::exceptions::{changes_to_review, summary_lines};
 pub use report::wording::{basis, check, cost, grouped, rough, verdict};

@@ -1,12 +1,15 @@
 //! Records a run's ending and seals its bundle.
 
+use std::io::Read;
+
 use reqwest::Url;
 
+use crate::archive::Booking;
 use crate::changes::discard_baseline;
 use crate::evidence::event::SessionEnded;
 use crate::evidence::journal::TRANSCRIPT;
 use crate::evidence::signing::SigningKey;
-use crate::evidence::{Destination, Results, Sealed, UnsignedBundle};
+use crate::evidence::{BundleFiles, Destination, Results, Sealed, UnsignedBundle};
 use crate::host::Host;
 use crate::net::timestamp;
 use crate::outcome::{Ending, ErrorCode, Failure};
@@ -29,6 +32,7 @@ impl Closing<'_> {
         ending: &Ending,
         answer: Option<&str>,
         destination: Destination,
+        booking: Option<Booking>,
     ) -> (SessionEnded, Option<Sealed>) {
         let Self { recorder, key, .. } = *self;
         recorder.journal_mut().commands_ended();
@@ -53,8 +57,20 @@ impl Closing<'_> {
             draft = new_draft();
         }
         recorder.journal_mut().release_disk_space();
+        // What a sensitive session holds stays on this machine.
+        let copy = |draft: &UnsignedBundle| draft.signed_files(key, !recorder.is_sensitive());
+        let to_archive = booking.map(|booking| (booking, draft.as_ref().map(copy).unwrap_or_default()));
         let sealed = draft.and_then(|draft| draft.seal(destination, key));
         self.tell_if_withheld();
+        if let Some((booking, files)) = to_archive
+            && let Err(failure) = Box::pin(self.archive(booking, files, sealed.as_ref().ok())).await
+        {
+            if matches!(ending, Ending::Signal(_)) || end.event.is_none() {
+                recorder.notice(&failure.message);
+            } else {
+                end = end.corrected(recorder, &failure.into());
+            }
+        }
 
         // The last event is shown only now, so that it cannot claim success for a run that left no bundle.
         if let (Err(error), Some(_)) = (&sealed, &end.event) {
@@ -64,6 +80,24 @@ impl Closing<'_> {
             self.observer.event(event);
         }
         (end.summary, sealed.ok())
+    }
+
+    /// A run whose bundle is not in the archive has failed. One that could not settle only stays charged in full.
+    async fn archive(&self, booking: Booking, files: BundleFiles, sealed: Option<&Sealed>) -> Result<(), Failure> {
+        let mut journal = Vec::new();
+        let read = self.recorder.journal().lines().and_then(|mut lines| lines.read_to_end(&mut journal));
+        read.map_err(|cause| Failure::new(ErrorCode::Journal, format!("cannot read the journal again: {cause}")))?;
+        let closed = booking.close(files, journal.as_slice(), self.key).await;
+        let remedy = sealed.map(|sealed| format!(". Then run `counterfoil archive add {}`", sealed.dir.display()));
+        let told = |effect: &str, failure: Failure| Failure {
+            message: format!("{effect}: {}{}", failure.message, remedy.as_deref().unwrap_or_default()),
+            ..failure
+        };
+        closed.uploaded.map_err(|failure| told("the bundle is not archived", failure))?;
+        if let Err(failure) = closed.settled {
+            self.recorder.notice(&told("the run stays charged its whole grant", failure).message);
+        }
+        Ok(())
     }
 
     fn may_add_transcript(&self) -> bool {

@@ -1,6 +1,7 @@
 //! One run from start to sealed bundle, however it ends.
 
 mod absent;
+mod booking;
 mod closing;
 mod opening;
 mod preflight;
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 
 pub use preflight::{check_rules, check_run};
 
+use self::booking::Desk;
 use self::closing::Closing;
 use self::opening::Opening;
 use self::ready::Ready;
@@ -84,17 +86,20 @@ pub async fn run(
     let Job { task, details, timestamp_url, .. } = job;
     let earlier = recorder.totals();
 
-    let ready = match inputs {
-        Ok(inputs) => setup::prepare(task, inputs, host, &recorder, interrupt, &mut started).await,
-        Err(failure) => Err(failure.into()),
+    let mut desk = Desk { host, key: &key, recorder: &recorder, booking: None };
+    let ready = async {
+        let mut inputs = inputs?;
+        desk.reserve(&mut inputs, &mut started, interrupt).await?;
+        setup::prepare(task, inputs, &desk, interrupt, &mut started).await
     };
+    let ready = ready.await;
     // Without its start, a run's ending would stand alone in the journal, or pass for an earlier run's.
     recorder.record(Payload::SessionStarted(Box::new(started)), None)?;
 
     let (ending, answer) = work(ready, &recorder, interrupt).await;
 
     let closing = Closing { host, observer, recorder: &recorder, key: &key, interrupt, details, timestamp_url };
-    let (ended, sealed) = closing.seal(&ending, answer.as_deref(), destination).await;
+    let (ended, sealed) = closing.seal(&ending, answer.as_deref(), destination, desk.booking).await;
     let answer = answer.filter(|_| !recorder.is_sensitive());
     let patch = sealed.as_ref().and_then(|sealed| sealed.patch.clone());
     let severities = recorder.findings().iter().flatten().map(|finding| finding.severity).collect();

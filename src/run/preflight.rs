@@ -1,7 +1,9 @@
 //! All that can be decided without spending, starting a server or holding a key. A run and `config check` both come here.
 
 use super::absent;
+use crate::archive;
 use crate::classify;
+use crate::session::ci_identity;
 use crate::config::{McpNames, Provider, Settings, UnmatchedName};
 use crate::definitions::{self, Definitions};
 use crate::hooks::{self, Hooks};
@@ -63,6 +65,7 @@ pub fn check_run(settings: &Settings, files: &ProjectFiles, host: &Host) -> Resu
     let workspace = host.workspace().map_err(unusable)?;
     let preflight = Preflight::of(settings, files, &workspace, host, Models::Live)
         .map_err(|ending| unusable(ending.explanation()))?;
+    archive::covering(settings, ci_identity(host).get("repository").map(String::as_str))?;
     let git = host.repository(workspace.root());
     classify::load(&settings.classification, &workspace, git.as_ref(), files.commit().as_deref())?;
     Ok(preflight.notices)
@@ -87,9 +90,7 @@ pub fn check_mcp_tools(
 
 /// Every provider is checked now, so that none fails for its settings, or the policy, after tokens are spent.
 fn check_recipients(settings: &Settings, policy: &Policy, host: &Host, models: Models) -> Result<(), Ending> {
-    let usual = settings.provider.iter().chain(&settings.fallbacks).chain(settings.local_provider());
-    let delegates = settings.delegates.iter().map(|(_, provider)| provider);
-    let providers: Vec<&Provider> = usual.chain(delegates).filter(|_| models != Models::Unused).collect();
+    let providers: Vec<&Provider> = settings.recipients().filter(|_| models != Models::Unused).collect();
     let servers = settings.mcp.iter().map(|server| server.recipient());
     let mut recipients = providers.iter().map(|provider| provider.recipient()).chain(servers);
     recipients.try_for_each(|recipient| policy.admits(&recipient)).map_err(Ending::Blocked)?;

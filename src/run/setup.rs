@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::task::spawn_blocking;
 
+use super::booking::Desk;
 use super::opening::Inputs;
 use super::preflight::{Models, Preflight, check_mcp_tools};
 use super::ready::{Ready, to_remember};
@@ -42,11 +43,11 @@ const MAX_EXPOSED_BYTES: u64 = 16 << 20;
 pub async fn prepare(
     read_task: ReadTask,
     Inputs { settings, files, resume, hidden, export, lock }: Inputs,
-    host: &Host,
-    recorder: &Recorder<'_>,
+    desk: &Desk<'_>,
     interrupt: &mut Interrupt,
     started: &mut SessionStarted,
 ) -> Result<Ready, Ending> {
+    let Desk { host, recorder, .. } = *desk;
     recorder.notices(&settings.notices);
     interrupt.set_timeout(&settings);
     let task_files = files.clone();
@@ -56,7 +57,7 @@ pub async fn prepare(
     }
     let setup =
         Setup { host, recorder, started, policy: Policy::new(&settings), settings, files, hidden, export, lock };
-    interrupt.guard(setup.stages(task, resume)).await?
+    interrupt.guard(setup.stages(task, resume, desk)).await?
 }
 
 struct Setup<'a> {
@@ -72,7 +73,7 @@ struct Setup<'a> {
 }
 
 impl Setup<'_> {
-    async fn stages(mut self, task: Task, resume: Option<Resume>) -> Result<Ready, Ending> {
+    async fn stages(mut self, task: Task, resume: Option<Resume>, desk: &Desk<'_>) -> Result<Ready, Ending> {
         let may_change = self.commands_can_write() || self.policy.lets_tools_write() || resume.is_some();
         if may_change {
             self.lock.make_exclusive(&|notice| self.recorder.notice(notice)).await.map_err(sandbox::failure)?;
@@ -116,6 +117,7 @@ impl Setup<'_> {
         let Self { host, recorder, started, settings, policy, .. } = self;
         if let Some(resume) = &resume {
             resume.restore_files(&workspace, &policy, &changes.tracker, host, recorder, started).await?;
+            desk.claim_resume().await?;
         }
         if calls_model {
             recorder.journal().set_workspace(workspace.root()).map_err(Failure::from)?;

@@ -3,7 +3,7 @@
 use percent_encoding::percent_decode_str;
 use secrecy::ExposeSecret;
 
-use crate::config::{self, McpServer, Personal, Provider, Settings};
+use crate::config::{self, Cloud, McpServer, Personal, Provider, Settings};
 use crate::evidence::signing::SigningKey;
 use crate::host::Host;
 use crate::net::PROXY_VARIABLES;
@@ -17,7 +17,8 @@ pub fn redactor(host: &Host, settings: Option<&Settings>, key: &SigningKey) -> R
         redactor.mask_personal(&chosen.iter().map(kind_of).collect::<Vec<_>>());
     }
     let (providers, servers) = settings.map_or((&[][..], &[][..]), |all| (&all.providers, &all.mcp));
-    add_keys(&redactor, host, providers, servers);
+    let of_archive = settings.and_then(Settings::archive_cloud).map_or(&[][..], Cloud::secret_variables);
+    add_keys(&redactor, host, key_variables(providers, servers).chain(of_archive.iter().copied()));
     let from_files = settings.into_iter().flat_map(Settings::key_files).filter_map(|path| read_key_file(&path).ok());
     from_files.for_each(|key| redactor.add_secret(key.expose_secret()));
     key.secrets().iter().for_each(|secret| redactor.add_secret(secret.expose_secret()));
@@ -39,10 +40,8 @@ fn key_variables<'a>(providers: &'a [Provider], servers: &'a [McpServer]) -> imp
     config::secret_variables(providers).chain(servers.iter().flat_map(McpServer::secret_variables))
 }
 
-fn add_keys(redactor: &Redactor, host: &Host, providers: &[Provider], servers: &[McpServer]) {
-    for (name, value) in
-        key_variables(providers, servers).filter_map(|name| Some((name, host.environment.secret(name)?)))
-    {
+fn add_keys<'a>(redactor: &Redactor, host: &Host, variables: impl Iterator<Item = &'a str>) {
+    for (name, value) in variables.filter_map(|name| Some((name, host.environment.secret(name)?))) {
         let value = value.expose_secret();
         redactor.add_from(name, value, MarkerKind::Key);
         // A header's value may be `Bearer TOKEN`, and a server may echo the token alone.

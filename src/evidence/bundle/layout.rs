@@ -22,6 +22,9 @@ pub const FLEET_KIND: &str = "kind=fleet";
 /// The files of `evidence/`, by their paths within it.
 pub type EvidenceFiles = BTreeMap<String, Vec<u8>>;
 
+/// The files of a bundle, by their paths within it.
+pub type BundleFiles = BTreeMap<String, Vec<u8>>;
+
 pub fn journal_path(bundle: &Path, session: &str) -> PathBuf {
     bundle.join(EVIDENCE).join(journal_name(session))
 }

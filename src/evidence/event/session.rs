@@ -49,6 +49,9 @@ pub struct SessionStarted {
     /// The authority that was asked to date the bundle.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timestamp_authority: Option<String>,
+    /// The run's reservation, if it has an archive.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ledger: Option<LedgerPlace>,
     /// The tools offered to the model.
     pub tools: Vec<String>,
 }
@@ -73,6 +76,7 @@ impl SessionStarted {
             hooks: BTreeMap::new(),
             identity: BTreeMap::new(),
             timestamp_authority: None,
+            ledger: None,
             tools: Vec::new(),
         }
     }
@@ -96,6 +100,17 @@ impl SessionStarted {
     pub fn repository(&self) -> Option<&str> {
         self.identity.get("repository").map(String::as_str)
     }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LedgerPlace {
+    pub archive: String,
+    /// The number of the entry.
+    pub entry: u64,
+    /// The digest of the entry.
+    pub digest: String,
+    /// The allowances that cover the run.
+    pub allowances: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -41,12 +41,8 @@ impl Envelope {
 
     /// We write one signature, so only the first counts.
     pub fn is_signed_by(&self, key: &PublicKey) -> bool {
-        let check = || {
-            let signature = BASE64_STANDARD.decode(&self.signatures.first()?.sig).ok()?;
-            let signature = ed25519_dalek::Signature::from_slice(&signature).ok()?;
-            key.ed25519()?.verify_strict(&signed_bytes(&self.statement()?), &signature).ok()
-        };
-        check().is_some()
+        let signed = self.statement().zip(self.signatures.first());
+        signed.is_some_and(|(statement, signature)| key.signed_plainly(&signed_bytes(&statement), &signature.sig))
     }
 }
 

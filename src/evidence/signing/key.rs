@@ -5,6 +5,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use ed25519_dalek::pkcs8::DecodePrivateKey;
 use secrecy::SecretString;
 
@@ -96,6 +98,11 @@ impl SigningKey {
     /// The text of a `.minisig` file. Each comment is one line, and only `trusted` is signed.
     pub fn sign(&self, message: &[u8], untrusted: &str, trusted: &str) -> String {
         minisign::sign(&self.key, message, untrusted, trusted)
+    }
+
+    /// A bare Ed25519 signature, in base64.
+    pub fn sign_plainly(&self, message: &[u8]) -> String {
+        BASE64_STANDARD.encode(ed25519_dalek::Signer::sign(&self.key, message).to_bytes())
     }
 
     /// Signs an in-toto statement.

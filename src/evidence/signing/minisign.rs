@@ -40,8 +40,14 @@ impl PublicKey {
         &self.line
     }
 
-    pub(super) fn ed25519(&self) -> Option<VerifyingKey> {
+    fn ed25519(&self) -> Option<VerifyingKey> {
         VerifyingKey::from_bytes(BASE64_STANDARD.decode(&self.line).ok()?.last_chunk()?).ok()
+    }
+
+    /// Checks a bare Ed25519 signature in base64.
+    pub fn signed_plainly(&self, message: &[u8], signature: &str) -> bool {
+        let signature = BASE64_STANDARD.decode(signature).ok().and_then(|it| ed25519_dalek::Signature::from_slice(&it).ok());
+        self.ed25519().zip(signature).is_some_and(|(key, signature)| key.verify_strict(message, &signature).is_ok())
     }
 
     /// Checks `message` and the signature's trusted comment.

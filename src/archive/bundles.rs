@@ -1,0 +1,31 @@
+//! Puts a sealed bundle into the archive.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::try_join_all;
+
+use super::{Store, failure};
+use crate::evidence::{BundleFiles, EVIDENCE, SIGNATURE};
+use crate::outcome::Failure;
+
+pub(super) const FOLDER: &str = "runs";
+
+/// The sizes of the files beside `evidence/`.
+pub(super) fn attachment_sizes(files: &BundleFiles) -> BTreeMap<String, u64> {
+    let beside = files.iter().filter(|(name, _)| !name.contains('/'));
+    beside.map(|(name, bytes)| (name.clone(), bytes.len() as u64)).collect()
+}
+
+/// It may be repeated after a failure.
+pub(super) async fn upload(store: &Store, run: &str, mut files: BundleFiles) -> Result<(), Failure> {
+    let put = async |(name, bytes): (String, Vec<u8>)| {
+        let name = format!("{FOLDER}/{run}/{name}");
+        let is_ours = store.create(&name, bytes.into()).await?;
+        let taken = || failure(format!("the archive {} already holds another {name}; tell its owner", store.address));
+        is_ours.then_some(()).ok_or_else(taken)
+    };
+    // The signature comes last, so that half a bundle never verifies.
+    let signature = files.remove_entry(&format!("{EVIDENCE}/{SIGNATURE}"));
+    try_join_all(files.into_iter().map(&put)).await?;
+    try_join_all(signature.map(&put)).await.map(drop)
+}

@@ -1,0 +1,135 @@
+//! Reads and appends to the ledger. Of two writers of one number the store lets one win, and the other tries the next.
+
+use std::time::{Duration, Instant};
+
+use chrono::{DateTime, Utc};
+use futures_util::future::try_join_all;
+
+use super::{Store, failure};
+use crate::evidence::ledger::{Act, Link, MAX_ENTRY_BYTES, Release, Reservation, Standing};
+use crate::evidence::signing::SigningKey;
+use crate::outcome::Failure;
+
+pub(super) const FOLDER: &str = "ledger";
+/// How long a writer may keep losing to others.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// How many numbers one round of the search asks for at once.
+const PROBES: u64 = 4;
+
+pub struct Ledger {
+    pub store: Store,
+    /// The newest entry that has been seen.
+    tip: Option<Link>,
+}
+
+pub(super) fn entry_name(number: u64) -> String {
+    format!("{FOLDER}/{number:012}.jsonl")
+}
+
+impl Ledger {
+    pub async fn open(store: Store) -> Result<Self, Failure> {
+        let mut ledger = Self { store, tip: None };
+        ledger.catch_up(0).await?;
+        Ok(ledger)
+    }
+
+    pub fn length(&self) -> u64 {
+        self.tip.as_ref().map_or(0, |tip| tip.entry.number)
+    }
+
+    pub fn standing(&self) -> Standing {
+        self.tip.as_ref().map(|tip| tip.entry.standing.clone()).unwrap_or_default()
+    }
+
+    /// The time that a new entry would have.
+    pub fn now(&self) -> DateTime<Utc> {
+        Link::time_after(self.tip.as_ref(), Utc::now())
+    }
+
+    pub async fn entry(&self, number: u64) -> Result<Link, Failure> {
+        let name = entry_name(number);
+        let broken = |problem: &dyn std::fmt::Display| {
+            failure(format!("{name} in the archive {} {problem}; tell the archive's owner", self.store.address))
+        };
+        let bytes = self.store.read(&name, MAX_ENTRY_BYTES).await?.ok_or_else(|| broken(&"is missing"))?;
+        Link::read(number, &bytes).map_err(|problem| broken(&problem))
+    }
+
+    /// `decide` is called again whenever another writer came first.
+    pub async fn append(
+        &mut self,
+        key: &SigningKey,
+        mut decide: impl FnMut(&Standing, DateTime<Utc>) -> Result<Act, Failure>,
+    ) -> Result<Link, Failure> {
+        let began = Instant::now();
+        for losses in 0_u32.. {
+            let (at, attempt) = (self.now(), Instant::now());
+            let (link, bytes) = Link::after(self.tip.as_ref(), at, decide(&self.standing(), at)?, key).map_err(failure)?;
+            if self.store.create(&entry_name(link.entry.number), bytes.into()).await? {
+                return Ok(self.tip.insert(link).clone());
+            }
+            if began.elapsed() > PATIENCE {
+                break;
+            }
+            // The first loss mostly means that our tip was old. Later waits follow the store's own pace.
+            let share = f64::from(getrandom::u32().unwrap_or(u32::MAX)) / f64::from(u32::MAX);
+            let wait = attempt.elapsed().mul_f64(share * f64::from((1 << losses.min(5)) - 1));
+            tokio::time::sleep(wait.min(Duration::from_secs(5))).await;
+            self.catch_up(link.entry.number).await?;
+        }
+        Err(failure(format!("the ledger in {} stayed too busy to write for two minutes; try again", self.store.address)))
+    }
+
+    /// The reservation with this number, unless a later entry has settled it or, with `or_released`, released it.
+    pub async fn open_reservation(&self, number: u64, or_released: bool) -> Result<Reservation, Failure> {
+        let not_one = || failure(format!("entry {number} is no reservation; `counterfoil allowances` lists the open ones"));
+        if !(1..=self.length()).contains(&number) {
+            return Err(not_one());
+        }
+        let Act::Reserve(reservation) = self.entry(number).await?.entry.act else { return Err(not_one()) };
+        let later: Vec<u64> = (number + 1..=self.length()).collect();
+        for batch in later.chunks(32) {
+            for Link { entry, .. } in try_join_all(batch.iter().map(|number| self.entry(*number))).await? {
+                let verb = match entry.act {
+                    Act::Settle(its) if its.reservation == number => "settled",
+                    Act::Release(its) if its.reservation == number && or_released => "released",
+                    _ => continue,
+                };
+                return Err(failure(format!("entry {} has already {verb} run {}", entry.number, reservation.run)));
+            }
+        }
+        Ok(reservation)
+    }
+
+    /// Frees what a killed run holds, and gives its reservation.
+    pub async fn release(&mut self, release: Release, key: &SigningKey) -> Result<Reservation, Failure> {
+        let reservation = self.open_reservation(release.reservation, true).await?;
+        self.append(key, |_, _| Ok(Act::Release(release.clone()))).await?;
+        Ok(reservation)
+    }
+
+    /// Finds the newest entry from one that is `known` to exist. Listing would take as long as the ledger is.
+    async fn catch_up(&mut self, mut known: u64) -> Result<(), Failure> {
+        let (mut absent, mut stride) = (None, 1_u64);
+        while absent != Some(known + 1) {
+            let mut probes: Vec<u64> = match absent {
+                None => (0..PROBES as u32).map(|power| known + stride * PROBES.pow(power)).collect(),
+                Some(absent) => (1..PROBES).map(|part| known + ((absent - known) * part / PROBES).max(1)).collect(),
+            };
+            probes.dedup();
+            stride = (stride * PROBES.pow(PROBES as u32)).min(1 << 32);
+            let found = try_join_all(probes.iter().map(async |number| self.store.exists(&entry_name(*number)).await));
+            let answers: Vec<_> = probes.iter().copied().zip(found.await?).collect();
+            // The ledger may grow meanwhile, so only what is absent above the highest that exists counts.
+            known = answers.iter().filter(|(_, exists)| *exists).map(|(number, _)| *number).max().unwrap_or(known);
+            absent = probes.into_iter().find(|number| *number > known).or(absent);
+            if known > 1 << 40 {
+                return Err(failure(format!("{} claims to hold every entry; check its endpoint", self.store.address)));
+            }
+        }
+        if known > 0 {
+            self.tip = Some(self.entry(known).await?);
+        }
+        Ok(())
+    }
+}

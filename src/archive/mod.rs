@@ -1,0 +1,34 @@
+//! The archive that runs share: a bucket or a folder with every bundle, and the ledger that accounts for them.
+//!
+//! ```text
+//! ledger/000000000001.jsonl    one entry
+//! runs/<run id>/               one bundle
+//! resumed/<journal head>       the run that went on from that state
+//! ```
+//!
+//! A run only reads objects and creates new ones.
+
+mod booking;
+mod bundles;
+mod cloud;
+mod grant;
+mod ledger;
+mod store;
+
+pub use booking::{Applicant, Booking, covering};
+pub use ledger::Ledger;
+pub use store::Store;
+
+use crate::config::{ArchiveAddress, Settings};
+use crate::host::Host;
+use crate::outcome::{ErrorCode, Failure};
+
+/// Allowances without an `[archive]` are kept in the data folder.
+pub fn address(settings: &Settings, host: &Host) -> Option<ArchiveAddress> {
+    let embedded = || (!settings.allowances.is_empty()).then(|| ArchiveAddress::Folder(host.data_dir.join("archive")));
+    settings.archive.clone().or_else(embedded)
+}
+
+fn failure(message: impl ToString) -> Failure {
+    Failure::new(ErrorCode::Archive, message)
+}

@@ -1,0 +1,104 @@
+//! Objects by name, in a bucket or a folder.
+
+use std::error::Error as _;
+use std::fs;
+
+use bytes::Bytes;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::prefix::PrefixStore;
+use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode};
+
+use super::{cloud, failure};
+use crate::config::ArchiveAddress;
+use crate::host::Host;
+use crate::outcome::Failure;
+use crate::text;
+
+/// How often a write is tried whose result was lost.
+const WRITE_ATTEMPTS: usize = 3;
+
+pub struct Store {
+    objects: Box<dyn ObjectStore>,
+    pub address: ArchiveAddress,
+}
+
+impl Store {
+    /// Sends no request. A folder must exist.
+    pub fn open(address: ArchiveAddress, host: &Host) -> Result<Self, Failure> {
+        let objects: Box<dyn ObjectStore> = match &address {
+            ArchiveAddress::Folder(path) => {
+                let missing = |cause| failure(format!("cannot open the archive {address}: {cause}; check its path"));
+                fs::read_dir(path).map_err(missing)?;
+                Box::new(LocalFileSystem::new_with_prefix(path).map_err(failure)?.with_fsync(true))
+            }
+            ArchiveAddress::Bucket(bucket) => {
+                let whole = cloud::open(bucket, host).map_err(|why| failure(format!("the archive {address}: {why}")))?;
+                Box::new(PrefixStore::new(whole, bucket.prefix.as_str()))
+            }
+        };
+        Ok(Self { objects, address })
+    }
+
+    /// As `open`, and makes a folder that is not there yet.
+    pub fn open_to_write(address: ArchiveAddress, host: &Host) -> Result<Self, Failure> {
+        if let ArchiveAddress::Folder(path) = &address {
+            let failed = |cause| failure(format!("cannot make the archive {address}: {cause}; check its path"));
+            fs::create_dir_all(path).map_err(failed)?;
+        }
+        Self::open(address, host)
+    }
+
+    pub async fn exists(&self, name: &str) -> Result<bool, Failure> {
+        match self.objects.head(&Path::from(name)).await {
+            Err(Error::NotFound { .. }) => Ok(false),
+            found => found.map(|_| true).map_err(|error| self.failed("read", name, &error)),
+        }
+    }
+
+    /// `None` if there is no such object.
+    pub async fn read(&self, name: &str, most_bytes: u64) -> Result<Option<Bytes>, Failure> {
+        let found = match self.objects.get(&Path::from(name)).await {
+            Err(Error::NotFound { .. }) => return Ok(None),
+            found => found.map_err(|error| self.failed("read", name, &error))?,
+        };
+        if found.meta.size > most_bytes {
+            return Err(failure(format!("{name} in the archive {} is over {most_bytes} bytes", self.address)));
+        }
+        found.bytes().await.map(Some).map_err(|error| self.failed("read", name, &error))
+    }
+
+    /// Whether the object now holds `bytes`. It does not if another writer came first.
+    pub async fn create(&self, name: &str, bytes: Bytes) -> Result<bool, Failure> {
+        let (path, mut attempts) = (Path::from(name), 1..);
+        loop {
+            let Err(error) = self.objects.put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await else {
+                return Ok(true);
+            };
+            let failed = || self.failed("write", name, &error);
+            if !matches!(error, Error::AlreadyExists { .. } | Error::Generic { .. }) {
+                return Err(failed());
+            }
+            // A write whose answer was lost may have happened, and a repeated one then meets itself.
+            let stored = match self.objects.get(&path).await {
+                Err(Error::NotFound { .. }) if attempts.next() < Some(WRITE_ATTEMPTS) => continue,
+                stored => stored.map_err(|_| failed())?,
+            };
+            return Ok(stored.meta.size == bytes.len() as u64 && stored.bytes().await.map_err(|_| failed())? == bytes);
+        }
+    }
+
+    fn failed(&self, verb: &str, name: &str, error: &Error) -> Failure {
+        let advice = match error {
+            Error::PermissionDenied { .. } | Error::Unauthenticated { .. } => {
+                "check the credential, and that it may list, read and create objects there"
+            }
+            Error::NotFound { .. } => "check that the bucket exists",
+            _ => "check its address, and that it is up",
+        };
+        // The outer messages repeat the request's address, whose query may be a credential.
+        let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+        let cause = text::inert_line(&cause.map_or_else(|| error.to_string(), ToString::to_string), 300);
+        failure(format!("cannot {verb} {name} in the archive {} ({cause}): {advice}", self.address))
+    }
+}
