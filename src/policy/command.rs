@@ -2,6 +2,7 @@
 
 use super::shell::{self, Word};
 use super::wrappers::{self, Runs};
+use crate::text::wildcard;
 
 /// In a command's text for a grant: what only `*` can match. No pattern holds a control character.
 const UNMATCHABLE: &str = "\0";
@@ -77,12 +78,4 @@ fn as_written(words: &[Word]) -> String {
 /// `*` stands for any text, and a final ` *` for no arguments too.
 pub fn matches(pattern: &str, command: &str) -> bool {
     wildcard(pattern, command) || pattern.strip_suffix(" *").is_some_and(|bare| wildcard(bare, command))
-}
-
-/// `*` stands for any text.
-pub fn wildcard(pattern: &str, text: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('*') else { return pattern == text };
-    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = text.strip_prefix(start).and_then(|text| text.strip_suffix(end));
-    between.and_then(|text| middle.split('*').try_fold(text, |text, piece| Some(text.split_once(piece)?.1))).is_some()
 }

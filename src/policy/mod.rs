@@ -13,7 +13,7 @@ mod wrappers;
 
 use std::sync::Arc;
 
-pub use command::{CommandLine, Hit, wildcard};
+pub use command::{CommandLine, Hit};
 pub use paths::forced_ask;
 pub use shell::{simple_commands, statement_ends};
 

@@ -80,7 +80,7 @@ fn matching(folder: &Path, patterns: &str) -> Vec<PathBuf> {
             return folders.iter().map(|folder| folder.join(part)).collect();
         }
         let fits = |path: &PathBuf| {
-            path.file_name().is_some_and(|name| crate::policy::wildcard(part, &name.to_string_lossy()))
+            path.file_name().is_some_and(|name| crate::text::wildcard(part, &name.to_string_lossy()))
         };
         folders.iter().flat_map(|folder| tree::children(folder)).filter(fits).collect()
     };

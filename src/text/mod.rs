@@ -4,6 +4,7 @@ mod addresses;
 pub mod cut;
 mod inert;
 mod slips;
+mod wildcard;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -12,6 +13,7 @@ use std::path::Path;
 pub use addresses::without_logins;
 pub use inert::{inert, inert_answer, inert_json, inert_line};
 pub use slips::meant;
+pub use wildcard::wildcard;
 
 /// How the marker in the place of a redacted value starts.
 pub const MARKER_OPENING: &str = "[redacted:";
