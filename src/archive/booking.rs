@@ -47,7 +47,8 @@ impl Booking {
             let allowances: Vec<_> = covering.iter().map(|allowance| allowance.at(at)).collect();
             let grant = Grant::decide(asked, currency.as_deref(), &allowances, standing).map_err(unusable)?;
             let (run, repository) = (applicant.run.to_owned(), applicant.repository.map(str::to_owned));
-            let reservation = Reservation { run, repository, grant: grant.amounts, currency: currency.clone(), allowances };
+            let reservation =
+                Reservation { run, repository, grant: grant.amounts, currency: currency.clone(), allowances };
             decided = Some((reservation.clone(), grant));
             Ok(Act::Reserve(reservation))
         };

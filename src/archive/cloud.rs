@@ -56,7 +56,9 @@ fn s3(bucket: &Bucket, host: &Host) -> Opened {
             .with_config(AmazonS3ConfigKey::WebIdentityTokenFile, file)
             .with_config(AmazonS3ConfigKey::RoleArn, role),
         (None, None) => {
-            return Err(lacks("AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_WEB_IDENTITY_TOKEN_FILE and AWS_ROLE_ARN"));
+            return Err(lacks(
+                "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_WEB_IDENTITY_TOKEN_FILE and AWS_ROLE_ARN",
+            ));
         }
     };
     Ok(Box::new(builder.with_allow_http(true).with_http_connector(client).with_retry(RETRY).build()?))
@@ -69,7 +71,9 @@ fn google(bucket: &Bucket, host: &Host) -> Opened {
         (Some(token), _) => builder.with_bearer_token(token),
         (None, Some(file)) => builder.with_service_account_path(file),
         (None, None) => {
-            return Err(lacks("GOOGLE_OAUTH_ACCESS_TOKEN, or GOOGLE_APPLICATION_CREDENTIALS to a service account's key"));
+            return Err(lacks(
+                "GOOGLE_OAUTH_ACCESS_TOKEN, or GOOGLE_APPLICATION_CREDENTIALS to a service account's key",
+            ));
         }
     };
     Ok(Box::new(builder.with_http_connector(client).with_retry(RETRY).build()?))
@@ -94,7 +98,9 @@ fn azure(bucket: &Bucket, host: &Host) -> Opened {
             ));
         }
     };
-    Ok(Box::new(builder.with_endpoint(endpoint).with_allow_http(true).with_http_connector(client).with_retry(RETRY).build()?))
+    Ok(Box::new(
+        builder.with_endpoint(endpoint).with_allow_http(true).with_http_connector(client).with_retry(RETRY).build()?,
+    ))
 }
 
 fn lacks(variables: &str) -> Box<dyn std::error::Error> {

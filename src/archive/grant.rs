@@ -21,12 +21,19 @@ pub struct Grant {
 
 impl Grant {
     /// Fails if the run's prices are in another currency than an allowance that caps cost.
-    pub fn decide(asked: Amounts, currency: Option<&str>, covers: &[Cover], standing: &Standing) -> Result<Self, String> {
+    pub fn decide(
+        asked: Amounts,
+        currency: Option<&str>,
+        covers: &[Cover],
+        standing: &Standing,
+    ) -> Result<Self, String> {
         let accounts: Vec<_> = covers.iter().map(|cover| (cover, standing.account(cover))).collect();
         for (cover, account) in accounts.iter().filter(|(cover, _)| cover.caps.cost_millionths.is_some()) {
             if let Some((theirs, ours)) = account.currency.as_deref().zip(currency).filter(|(a, b)| a != b) {
                 let name = &cover.name;
-                return Err(format!("allowance `{name}` counts in {theirs}, and this run's prices are in {ours}; declare them in {theirs}"));
+                return Err(format!(
+                    "allowance `{name}` counts in {theirs}, and this run's prices are in {ours}; declare them in {theirs}"
+                ));
             }
         }
         let mut shortages = Vec::new();
@@ -59,11 +66,14 @@ impl Shortage {
     /// Names the allowance, and says what to do.
     pub fn advice(&self) -> String {
         let Self { ceiling, cover: Cover { name, period, .. }, account } = self;
-        let [left, cap, held] = [self.left(), self.cap(), account.all_held().get(*ceiling)].map(|it| ceiling.to_figure(it));
+        let [left, cap, held] =
+            [self.left(), self.cap(), account.all_held().get(*ceiling)].map(|it| ceiling.to_figure(it));
         let unit = account.unit(*ceiling);
         let state = format!("allowance `{name}` had {left} of {cap} {unit} left for {period}");
         if held > 0.0 {
-            format!("{state}, as {held} are held by runs that have not settled; try again later, or see `counterfoil allowances`")
+            format!(
+                "{state}, as {held} are held by runs that have not settled; try again later, or see `counterfoil allowances`"
+            )
         } else {
             format!("{state}; wait for its next period, or ask its owner to raise it")
         }

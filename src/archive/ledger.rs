@@ -64,7 +64,8 @@ impl Ledger {
         let began = Instant::now();
         for losses in 0_u32.. {
             let (at, attempt) = (self.now(), Instant::now());
-            let (link, bytes) = Link::after(self.tip.as_ref(), at, decide(&self.standing(), at)?, key).map_err(failure)?;
+            let (link, bytes) =
+                Link::after(self.tip.as_ref(), at, decide(&self.standing(), at)?, key).map_err(failure)?;
             if self.store.create(&entry_name(link.entry.number), bytes.into()).await? {
                 return Ok(self.tip.insert(link).clone());
             }
@@ -77,12 +78,16 @@ impl Ledger {
             tokio::time::sleep(wait.min(Duration::from_secs(5))).await;
             self.catch_up(link.entry.number).await?;
         }
-        Err(failure(format!("the ledger in {} stayed too busy to write for two minutes; try again", self.store.address)))
+        Err(failure(format!(
+            "the ledger in {} stayed too busy to write for two minutes; try again",
+            self.store.address
+        )))
     }
 
     /// The reservation with this number, unless a later entry has settled it or, with `or_released`, released it.
     pub async fn open_reservation(&self, number: u64, or_released: bool) -> Result<Reservation, Failure> {
-        let not_one = || failure(format!("entry {number} is no reservation; `counterfoil allowances` lists the open ones"));
+        let not_one =
+            || failure(format!("entry {number} is no reservation; `counterfoil allowances` lists the open ones"));
         if !(1..=self.length()).contains(&number) {
             return Err(not_one());
         }

@@ -33,7 +33,8 @@ impl Store {
                 Box::new(LocalFileSystem::new_with_prefix(path).map_err(failure)?.with_fsync(true))
             }
             ArchiveAddress::Bucket(bucket) => {
-                let whole = cloud::open(bucket, host).map_err(|why| failure(format!("the archive {address}: {why}")))?;
+                let whole =
+                    cloud::open(bucket, host).map_err(|why| failure(format!("the archive {address}: {why}")))?;
                 Box::new(PrefixStore::new(whole, bucket.prefix.as_str()))
             }
         };

@@ -15,7 +15,8 @@ impl Ledger {
     /// Has no ceilings, and only counts what these lists of events spent.
     pub fn of_earlier(lists: &[&[Event]]) -> Self {
         let (session_tokens, max_cost, max_gco2e) = (u64::MAX, Some(f64::MAX), Some(f64::MAX));
-        let mut ledger = Self::new(&Limits { session_tokens, max_cost, max_gco2e, warn_at: 1.0, max_iterations: 0, timeout_ms: 0 });
+        let mut ledger =
+            Self::new(&Limits { session_tokens, max_cost, max_gco2e, warn_at: 1.0, max_iterations: 0, timeout_ms: 0 });
         lists.iter().for_each(|events| ledger.carry(events));
         ledger
     }

@@ -69,7 +69,8 @@ struct OpenRow {
 
 pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> {
     let (settings, _) = Sources::from(args.settings).resolve(host)?;
-    let address = archive::address(&settings, host).context("no file declares [archive] or [[allowances]]; see --config")?;
+    let address =
+        archive::address(&settings, host).context("no file declares [archive] or [[allowances]]; see --config")?;
     let runtime = runtime()?;
     let mut ledger = runtime.block_on(Ledger::open(Store::open_to_write(address, host)?))?;
     if let Some(reservation) = args.release {
@@ -100,12 +101,14 @@ pub(super) fn recorded_words(words: Option<&str>, wanted: &str) -> anyhow::Resul
 
 impl Overview {
     async fn of(ledger: &Ledger, settings: &Settings) -> anyhow::Result<Self> {
-        let (standing, mut overview, mut open) = (ledger.standing(), Self::default(), std::collections::BTreeSet::new());
+        let (standing, mut overview, mut open) =
+            (ledger.standing(), Self::default(), std::collections::BTreeSet::new());
         for cover in settings.allowances.iter().map(|allowance| allowance.at(ledger.now())) {
             let account = standing.account(&cover);
             open.extend(account.held.keys().copied());
             let row = |(ceiling, cap): (Ceiling, u64)| {
-                let wholes = [cap, account.spent.get(ceiling), account.all_held().get(ceiling), account.left(ceiling, cap)];
+                let wholes =
+                    [cap, account.spent.get(ceiling), account.all_held().get(ceiling), account.left(ceiling, cap)];
                 let [cap, spent, held, left] = wholes.map(|whole| ceiling.to_figure(whole));
                 let (name, period, unit) = (cover.name.clone(), cover.period.clone(), account.unit(ceiling).to_owned());
                 AllowanceRow { name, period, unit, cap, spent, held, left }
@@ -124,13 +127,26 @@ impl Overview {
 
     fn show(&self, out: &mut dyn Write) -> std::io::Result<()> {
         let cell = |text: &str| text::inert_line(text, 200);
-        writeln!(out, "{:<20}  {:<10}  {:>13}  {:>13}  {:>13}  {:>13}  UNIT", "ALLOWANCE", "PERIOD", "CAP", "SPENT", "HELD", "LEFT")?;
+        writeln!(
+            out,
+            "{:<20}  {:<10}  {:>13}  {:>13}  {:>13}  {:>13}  UNIT",
+            "ALLOWANCE", "PERIOD", "CAP", "SPENT", "HELD", "LEFT"
+        )?;
         for AllowanceRow { name, period, unit, cap, spent, held, left } in &self.allowances {
-            writeln!(out, "{:<20}  {period:<10}  {cap:>13}  {spent:>13}  {held:>13}  {left:>13}  {}", cell(name), cell(unit))?;
+            writeln!(
+                out,
+                "{:<20}  {period:<10}  {cap:>13}  {spent:>13}  {held:>13}  {left:>13}  {}",
+                cell(name),
+                cell(unit)
+            )?;
         }
         for OpenRow { reservation, run, repository, since, tokens } in &self.open {
             let of = repository.as_ref().map(|name| format!(" of {}", cell(name))).unwrap_or_default();
-            writeln!(out, "Reservation {reservation} has held {tokens} tokens since {since}, for run {}{of}.", cell(run))?;
+            writeln!(
+                out,
+                "Reservation {reservation} has held {tokens} tokens since {since}, for run {}{of}.",
+                cell(run)
+            )?;
         }
         if !self.open.is_empty() {
             writeln!(out, "If such a run was killed, free it with --release NUMBER --reason TEXT.")?;

@@ -131,7 +131,9 @@ impl ArchiveChoice {
         let region = document.optional(&table.region, |text| host_label("`region`", text))?;
         let account = document.optional(&table.account, |text| host_label("`account`", text))?;
         match &mut address {
-            ArchiveAddress::Bucket(bucket) => (bucket.endpoint, bucket.region, bucket.account) = (endpoint, region, account),
+            ArchiveAddress::Bucket(bucket) => {
+                (bucket.endpoint, bucket.region, bucket.account) = (endpoint, region, account)
+            }
             ArchiveAddress::Folder(_) if endpoint.is_some() || region.is_some() || account.is_some() => {
                 return Err(place.error("a folder has no `endpoint`, `region` or `account`; remove it"));
             }
@@ -141,7 +143,9 @@ impl ArchiveChoice {
             Some((earlier, at, Role::Organisation)) if *earlier != address => {
                 return Err(place.error(format!("{at} names another archive, and a run has one; make them agree")));
             }
-            Some((earlier, at, _)) if *earlier != address => notices.push(format!("{place} replaces the archive of {at}")),
+            Some((earlier, at, _)) if *earlier != address => {
+                notices.push(format!("{place} replaces the archive of {at}"))
+            }
             _ => {}
         }
         self.0 = Some((address, place, document.role));

@@ -124,7 +124,9 @@ impl Document {
     /// Refuses a setting in the repository's own file, which a pull request could change.
     pub(super) fn refuse_project(&self, what: &str, place: &Place) -> Result<(), ConfigError> {
         if self.role == Role::Project {
-            return Err(place.clone().error(format!("move {what} to the organisation's policy, or the operator's (--config)")));
+            return Err(place
+                .clone()
+                .error(format!("move {what} to the organisation's policy, or the operator's (--config)")));
         }
         Ok(())
     }

@@ -65,7 +65,9 @@ pub fn resolve(documents: &[Document], flags: &Flags) -> Result<Settings, Config
     limits.require_figures(&recipients.collect::<Vec<_>>())?;
     limits.refuse_keys_in_env(&operator.providers)?;
     mcp::refuse_keys(&mcp, &operator.providers)?;
-    archive.refuse_passing(limits.sandbox().env.iter().map(String::as_str).chain(mcp.iter().flat_map(McpServer::secret_variables)))?;
+    archive.refuse_passing(
+        limits.sandbox().env.iter().map(String::as_str).chain(mcp.iter().flat_map(McpServer::secret_variables)),
+    )?;
     let bounds = Bounds { commands_are_confined: limits.sandbox().enabled, limits: server_limits };
     notices.extend(mcp::limit(&mut mcp, &bounds));
 

@@ -9,7 +9,8 @@ use crate::host::Host;
 use crate::outcome::Ending;
 use crate::session::{Interrupt, Recorder};
 
-const EMBEDDED: &str = "there is no [archive], so the allowances count only the runs that share this machine's data folder";
+const EMBEDDED: &str =
+    "there is no [archive], so the allowances count only the runs that share this machine's data folder";
 
 pub struct Desk<'a> {
     pub host: &'a Host,
@@ -32,7 +33,8 @@ impl Desk<'_> {
         let earlier = &Ledger::of_earlier(&past.unwrap_or_default());
         let run = &self.recorder.journal().run().to_owned();
         let applicant = Applicant { run, repository: started.repository(), earlier };
-        self.booking = interrupt.until_signal(Box::pin(Booking::reserve(&applicant, settings, self.host, self.key))).await??;
+        self.booking =
+            interrupt.until_signal(Box::pin(Booking::reserve(&applicant, settings, self.host, self.key))).await??;
         let Some(booking) = &self.booking else { return Ok(()) };
         if settings.archive.is_none() {
             self.recorder.notice(EMBEDDED);

@@ -3,7 +3,6 @@
 use super::absent;
 use crate::archive;
 use crate::classify;
-use crate::session::ci_identity;
 use crate::config::{McpNames, Provider, Settings, UnmatchedName};
 use crate::definitions::{self, Definitions};
 use crate::hooks::{self, Hooks};
@@ -12,6 +11,7 @@ use crate::instructions::{self, Instructions};
 use crate::outcome::{Ending, Failure, unusable};
 use crate::policy::Policy;
 use crate::provider::{check_key_transport, endpoint_of};
+use crate::session::ci_identity;
 use crate::settings::ProjectFiles;
 use crate::tool::Tool;
 use crate::workspace::Workspace;

@@ -79,9 +79,8 @@ fn matching(folder: &Path, patterns: &str) -> Vec<PathBuf> {
         if !part.contains('*') {
             return folders.iter().map(|folder| folder.join(part)).collect();
         }
-        let fits = |path: &PathBuf| {
-            path.file_name().is_some_and(|name| crate::text::wildcard(part, &name.to_string_lossy()))
-        };
+        let fits =
+            |path: &PathBuf| path.file_name().is_some_and(|name| crate::text::wildcard(part, &name.to_string_lossy()));
         folders.iter().flat_map(|folder| tree::children(folder)).filter(fits).collect()
     };
     patterns.split(' ').flat_map(|pattern| pattern.split('/').fold(vec![folder.to_owned()], step)).collect()

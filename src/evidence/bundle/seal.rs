@@ -10,8 +10,8 @@ use super::attestation;
 use super::destination::Destination;
 use super::error::{ExportError, at};
 use super::layout::{
-    ATTESTATION, BundleFiles, EVIDENCE, EvidenceFiles, JOURNAL_DIR, PAGE, REPORT, SIGNATURE, TIMESTAMP, journal_name, signed_list,
-    trusted_comment,
+    ATTESTATION, BundleFiles, EVIDENCE, EvidenceFiles, JOURNAL_DIR, PAGE, REPORT, SIGNATURE, TIMESTAMP, journal_name,
+    signed_list, trusted_comment,
 };
 use crate::evidence::journal::{Journal, JournalReader, RecordedSession};
 use crate::evidence::report::{Report, ReportFile, html, tables};
@@ -86,7 +86,8 @@ impl UnsignedBundle {
     /// What `seal` writes, for a copy elsewhere.
     pub fn signed_files(&self, key: &SigningKey, with_attachments: bool) -> BundleFiles {
         let list = signed_list(&self.evidence, key, &trusted_comment(&self.report.chain));
-        let evidence = self.evidence.clone().into_iter().chain(list).map(|(name, bytes)| (format!("{EVIDENCE}/{name}"), bytes));
+        let evidence =
+            self.evidence.clone().into_iter().chain(list).map(|(name, bytes)| (format!("{EVIDENCE}/{name}"), bytes));
         let beside = self.beside.iter().filter(|_| with_attachments);
         evidence.chain(beside.map(|(name, bytes)| ((*name).to_owned(), bytes.clone()))).collect()
     }

@@ -46,7 +46,8 @@ impl PublicKey {
 
     /// Checks a bare Ed25519 signature in base64.
     pub fn signed_plainly(&self, message: &[u8], signature: &str) -> bool {
-        let signature = BASE64_STANDARD.decode(signature).ok().and_then(|it| ed25519_dalek::Signature::from_slice(&it).ok());
+        let signature =
+            BASE64_STANDARD.decode(signature).ok().and_then(|it| ed25519_dalek::Signature::from_slice(&it).ok());
         self.ed25519().zip(signature).is_some_and(|(key, signature)| key.verify_strict(message, &signature).is_ok())
     }
 
