@@ -3,12 +3,14 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 
 use super::Host;
 use super::sessions::confirm;
 use crate::ci::call_in_full;
+use crate::config::SIGNING_KEY_VARIABLE;
 use crate::resume::Named;
+use crate::settings::Sources;
 use crate::text;
 
 const NAME_BYTES: usize = 200;
@@ -24,7 +26,7 @@ pub struct Args {
     /// Approve every call that waits
     #[arg(long)]
     all: bool,
-    /// Who approves [default: $USER]
+    /// Who approves [default: the organisation's name for the key, or $USER]
     #[arg(long, value_name = "NAME")]
     by: Option<String>,
     /// The public key of the bundle's signer [default: the key that this machine signs with]
@@ -50,7 +52,10 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
     }
     ensure!(asks.len() == 1 || args.all, "{} calls wait; choose with --call NUMBER, or give --all", asks.len());
     asks.iter().try_for_each(|ask| ask.exact().map(drop))?;
-    let by = args.by.as_deref().or(host.text("USER")).map(str::trim);
+    let approvers = Sources::default().approvers(host)?;
+    let named = approvers.name_of(&key.signer().public_key);
+    let named = named.map_err(|why| anyhow!("{why}; set {SIGNING_KEY_VARIABLE} to an approver's key"))?;
+    let by = args.by.as_deref().or(named).or(host.text("USER")).map(str::trim);
     let by = by.filter(|by| (1..=NAME_BYTES).contains(&by.len()));
     let by = by.with_context(|| format!("say who approves with --by NAME, in at most {NAME_BYTES} bytes"))?;
     if !args.yes {

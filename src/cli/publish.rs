@@ -10,7 +10,7 @@ use super::verify::{DOES_NOT_HOLD, trusted_keys};
 use super::{Host, complain, redacted};
 use crate::commands::inspection::runtime;
 use crate::evidence::Unverified;
-use crate::evidence::signing::PublicKey;
+use crate::evidence::signing::{PublicKey, Signers};
 use crate::publish::{self, Delivery, Form, PublishError, VerifiedRun};
 
 const KEY_VARIABLE: &str = "COUNTERFOIL_PUBLIC_KEY";
@@ -30,6 +30,9 @@ pub struct Args {
     /// A trusted public key; may be repeated [default: the text in COUNTERFOIL_PUBLIC_KEY, or else this machine's key]
     #[arg(long, value_name = "FILE")]
     key: Vec<PathBuf>,
+    /// A file of trusted signers, which ties each key to its repositories and dates
+    #[arg(long, value_name = "FILE", conflicts_with = "key")]
+    signers: Option<PathBuf>,
     /// Tells this job's comment and branches from those of other jobs
     #[arg(long, default_value = "run", value_parser = name)]
     name: String,
@@ -61,13 +64,15 @@ fn title(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> {
-    let keys = match host.text(KEY_VARIABLE).filter(|_| args.key.is_empty()) {
+    let signers = args.signers.as_deref().map(Signers::read).transpose()?;
+    let keys = match (&signers, host.text(KEY_VARIABLE).filter(|_| args.key.is_empty())) {
+        (Some(signers), _) => signers.keys(),
         // GitLab passes a variable of the type File as a path.
-        Some(path) if path.starts_with('/') => trusted_keys(&[path.into()], host)?,
-        Some(text) => vec![
+        (None, Some(path)) if path.starts_with('/') => trusted_keys(&[path.into()], host)?,
+        (None, Some(text)) => vec![
             PublicKey::parse(text).with_context(|| format!("{KEY_VARIABLE} must hold the text of counterfoil.pub"))?,
         ],
-        None => trusted_keys(&args.key, host)?,
+        (None, None) => trusted_keys(&args.key, host)?,
     };
     anyhow::ensure!(
         !keys.is_empty(),
@@ -84,7 +89,8 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
         // A closed log is no reason to stop halfway.
         tell: &|line| drop(writeln!(out.borrow_mut(), "{}", redacted::for_log(line))),
     };
-    let published = async { publish::deliver(&VerifiedRun::open(&args.bundle, &keys)?, &delivery, host).await };
+    let published =
+        async { publish::deliver(&VerifiedRun::open(&args.bundle, &keys, signers.as_ref())?, &delivery, host).await };
     let Err(error) = runtime()?.block_on(published) else { return Ok(0) };
     let code = match error {
         PublishError::Unverified(Unverified::Broken(_)) => DOES_NOT_HOLD,

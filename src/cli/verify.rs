@@ -9,7 +9,7 @@ use super::Host;
 use super::output::write_json;
 use crate::evidence::event::label;
 use crate::evidence::signing::timestamp::Authorities;
-use crate::evidence::signing::{PublicKey, sha256};
+use crate::evidence::signing::{PublicKey, Signers, sha256};
 use crate::evidence::{self, CheckName, Demands, Summary, Verification};
 use crate::net::CA_FILE_BYTES;
 use crate::publish::applied;
@@ -27,6 +27,9 @@ pub struct Args {
     /// A trusted public key, in minisign's form or PEM; may be repeated [default: the key that this machine signs with]
     #[arg(long, value_name = "FILE")]
     key: Vec<PathBuf>,
+    /// A file of trusted signers, which ties each key to its repositories and dates
+    #[arg(long, value_name = "FILE", conflicts_with = "key")]
+    signers: Option<PathBuf>,
     /// Demand that a policy with this SHA-256 was in force; may be repeated
     #[arg(long, value_name = "SHA256", value_parser = digest)]
     policy_digest: Vec<String>,
@@ -82,12 +85,14 @@ fn authorities(path: PathBuf) -> anyhow::Result<Authorities> {
 }
 
 pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> {
-    let keys = trusted_keys(&args.key, host)?;
+    let signers = args.signers.as_deref().map(Signers::read).transpose()?;
+    let keys = signers.as_ref().map_or_else(|| trusted_keys(&args.key, host), |signers| Ok(signers.keys()))?;
     let authorities = args.timestamp_ca.map(authorities).transpose()?;
     let read = |path: PathBuf| std::fs::read(&path).with_context(|| format!("cannot read --patch {}", path.display()));
     let given_patch = args.patch.map(read).transpose()?;
     let patch_sha256 = given_patch.as_deref().map(sha256);
-    let demands = Demands { policy_digests: args.policy_digest, commit: args.commit, patch_sha256, authorities };
+    let demands =
+        Demands { policy_digests: args.policy_digest, commit: args.commit, patch_sha256, authorities, signers };
     let mut verification = evidence::verify(&args.dir, &keys, &demands);
     if let Some(name) = &args.applied {
         let patch = given_patch.or_else(|| evidence::read_patch(&args.dir).ok());

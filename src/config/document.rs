@@ -131,6 +131,15 @@ impl Document {
         Ok(())
     }
 
+    /// Refuses a table that means something only under an organisation's signature.
+    pub(super) fn require_organisation(&self, what: &str, place: &Place) -> Result<(), ConfigError> {
+        if self.role != Role::Organisation {
+            let problem = format!("{what} belongs in an organisation's signed policy; move it there, or remove it");
+            return Err(place.clone().error(problem));
+        }
+        Ok(())
+    }
+
     fn place_at(&self, offset: usize) -> Place {
         Place::Line { file: self.name.clone(), line: self.line_at(offset) }
     }

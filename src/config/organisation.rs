@@ -1,6 +1,6 @@
 //! The `[organisation]` table: which policy this is, and how long it holds.
 
-use chrono::{DateTime, NaiveDate, Utc};
+use chrono::{DateTime, Utc};
 
 use super::document::{Document, Role};
 use super::error::ConfigError;
@@ -8,6 +8,7 @@ use super::listing::ListedSetting;
 use super::place::Place;
 use super::schema::ConfigFile;
 use super::values::label;
+use crate::text::last_moment;
 
 #[derive(Debug, Clone)]
 pub struct PolicyIdentity {
@@ -33,6 +34,7 @@ impl PolicyIdentity {
             }
             (None, _) => return Ok(None),
         };
+        let moment = |value: &toml::Value| last_moment("expires", value);
         let expires = table.expires.as_ref().map(|time| Ok((document.check(time, moment)?, document.place(time))));
         Ok(Some(Self {
             id: document.check(&table.id, |id| label("`id`", id))?,
@@ -57,16 +59,4 @@ impl PolicyIdentity {
             _ => Ok(()),
         }
     }
-}
-
-/// A date without a time means the end of that day, in UTC.
-fn moment(value: &toml::Value) -> Result<DateTime<Utc>, String> {
-    let text = match value {
-        toml::Value::Datetime(time) => time.to_string(),
-        other => other.as_str().unwrap_or_default().trim().to_owned(),
-    };
-    let end_of_day = || Some(text.parse::<NaiveDate>().ok()?.and_hms_opt(23, 59, 59)?.and_utc());
-    text.parse().ok().or_else(end_of_day).ok_or_else(|| {
-        "`expires` must be a date such as 2030-12-31, or a time with its zone such as 2030-12-31T18:00:00Z".to_owned()
-    })
 }

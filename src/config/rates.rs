@@ -1,4 +1,4 @@
-//! Prices and energy factors, which only the operator supplies.
+//! Prices and energy factors, as a table declares them.
 
 use super::api::Api;
 use super::document::Document;

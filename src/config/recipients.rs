@@ -69,7 +69,7 @@ impl AllowList {
 }
 
 /// An entry without a port covers every port, and `*.` covers the names below a domain.
-fn covers_host(entries: &[String], host: &str) -> bool {
+pub(super) fn covers_host(entries: &[String], host: &str) -> bool {
     let without_port = host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map(|(name, _)| name);
     entries.iter().any(|entry| {
         without_port.into_iter().chain([host]).any(|host| match entry.strip_prefix('*') {
@@ -138,7 +138,7 @@ fn advice_if_unmatchable(host: &str) -> Option<&'static str> {
     }
 }
 
-fn host_entry(text: &str) -> Result<String, String> {
+pub(super) fn host_entry(text: &str) -> Result<String, String> {
     let text = label("each entry", text)?.to_lowercase();
     let name = text.strip_prefix("*.").unwrap_or(&text);
     if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:[]".contains(c)) {

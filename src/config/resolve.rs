@@ -1,6 +1,7 @@
 //! Applies the files and the flags in order, and checks the result as a whole.
 
 use super::allowances::{self, Allowance};
+use super::approvers::Approvers;
 use super::archive::ArchiveChoice;
 use super::content_rules::ContentRules;
 use super::document::Document;
@@ -11,9 +12,11 @@ use super::limits::NarrowableSettings;
 use super::listing::ListedSetting;
 use super::mcp::{self, McpServer};
 use super::mcp_sandbox::{Bounds, ServerLimits};
+use super::model_figures::ModelFigures;
 use super::operator::OperatorSettings;
 use super::organisation::PolicyIdentity;
 use super::recipients::{self, AllowList};
+use super::requirements::Requirements;
 use super::rules::{Permissions, RuleSet};
 use super::schema::WorkspaceAccess;
 use super::settings::Settings;
@@ -52,14 +55,21 @@ pub fn resolve(documents: &[Document], flags: &Flags) -> Result<Settings, Config
         content,
         hooks,
         organisations,
+        required,
+        mut figures,
+        approvers,
         sources,
         mut notices,
     } = merged;
     operator.apply_flags(flags)?;
-    let provider = operator.choose(flags, &mut notices)?.map(|provider| operator.with_factors(provider));
-    let fallbacks = operator.fallbacks(provider.as_ref())?;
-    let local = operator.local()?;
-    let delegates = operator.delegates()?;
+    let mut provider = operator.choose(flags, &mut notices)?.map(|provider| operator.with_factors(provider));
+    let mut fallbacks = operator.fallbacks(provider.as_ref())?;
+    let mut local = operator.local()?;
+    let mut delegates = operator.delegates()?;
+    let delegated = delegates.iter_mut().map(|(_, provider)| provider);
+    for provider in provider.iter_mut().chain(&mut fallbacks).chain(&mut local).chain(delegated) {
+        figures.impose_on(provider, &mut notices)?;
+    }
     let recipients =
         provider.iter().chain(&fallbacks).chain(&local).chain(delegates.iter().map(|(_, provider)| provider));
     limits.require_figures(&recipients.collect::<Vec<_>>())?;
@@ -77,6 +87,8 @@ pub fn resolve(documents: &[Document], flags: &Flags) -> Result<Settings, Config
     let mut listing: Vec<ListedSetting> = organisations.iter().map(PolicyIdentity::entry).collect();
     listing.extend(operator.entries(provider.as_ref(), flags).into_iter().chain(limits.entries()));
     listing.extend(archive.entry().into_iter().chain(allowances.iter().map(Allowance::entry)));
+    figures.correct(&mut listing);
+    listing.extend(required.entries().into_iter().chain(approvers.entries()));
     listing.extend(mcp.iter().map(McpServer::entry));
     listing.extend(allow_lists.iter().map(AllowList::entry).chain(content.entries));
     listing.extend(hooks.entries());
@@ -105,6 +117,8 @@ pub fn resolve(documents: &[Document], flags: &Flags) -> Result<Settings, Config
         memory: limits.memory(),
         hooks,
         organisations,
+        required,
+        approvers,
         sources,
         files: Vec::new(),
         listing,
@@ -134,6 +148,9 @@ struct MergedDocuments {
     content: ContentRules,
     hooks: HookSettings,
     organisations: Vec<PolicyIdentity>,
+    required: Requirements,
+    figures: ModelFigures,
+    approvers: Approvers,
     sources: Vec<Source>,
     notices: Vec<String>,
 }
@@ -154,6 +171,9 @@ impl MergedDocuments {
         allowances::apply(&mut self.allowances, document, &file)?;
         self.content.apply(document, &file)?;
         self.hooks.apply(document, &file)?;
+        self.required.apply(document, &file.require, &mut self.notices)?;
+        self.figures.apply(document, &file, &mut self.notices)?;
+        self.approvers.apply(document, &file)?;
         rules.add(document, &file.permissions, &mut self.notices)
     }
 }

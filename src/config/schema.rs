@@ -38,6 +38,9 @@ pub struct ConfigFile {
     pub redaction: RedactionTable,
     pub memory: MemoryTable,
     pub organisation: Option<OrganisationTable>,
+    pub require: RequireTable,
+    pub models: Vec<ModelTable>,
+    pub approvers: Option<Vec<ApproverTable>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -70,6 +73,37 @@ pub struct OrganisationTable {
     pub version: Spanned<Quantity>,
     #[schemars(with = "Option<String>")]
     pub expires: Optional<toml::Value>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table under [require]")]
+#[schemars(rename = "Require")]
+pub struct RequireTable {
+    pub archive: Optional<bool>,
+    pub allowance: Optional<bool>,
+    pub lasting_key: Optional<bool>,
+    pub details: Optional<bool>,
+    pub models: Optional<Vec<Spanned<String>>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table under [[models]]")]
+#[schemars(rename = "Model")]
+pub struct ModelTable {
+    #[serde(rename = "match")]
+    pub pattern: Spanned<String>,
+    pub hosts: Option<Vec<Spanned<String>>>,
+    pub prices: Optional<PricesTable>,
+    #[serde(default)]
+    pub usage: UsageTable,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table under [[approvers]]")]
+#[schemars(rename = "Approver")]
+pub struct ApproverTable {
+    pub name: Spanned<String>,
+    pub key: Spanned<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

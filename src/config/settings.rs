@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::allowances::Allowance;
+use super::approvers::Approvers;
 use super::archive::{ArchiveAddress, Cloud};
 use super::content_rules::Classification;
 use super::hooks::HookSettings;
@@ -14,6 +15,7 @@ use super::mcp::McpServer;
 use super::organisation::PolicyIdentity;
 use super::provider::Provider;
 use super::recipients::AllowList;
+use super::requirements::Requirements;
 use super::rules::{PathPattern, Permissions};
 use super::schema::{Personal, WorkspaceAccess};
 use crate::evidence::event::{Limits, Purpose, Source};
@@ -52,6 +54,8 @@ pub struct Settings {
     pub memory: MemorySettings,
     pub hooks: HookSettings,
     pub organisations: Vec<PolicyIdentity>,
+    pub required: Requirements,
+    pub approvers: Approvers,
     pub sources: Vec<Source>,
     /// Absolute paths of the files in force. Whoever read them fills this in.
     pub files: Vec<PathBuf>,

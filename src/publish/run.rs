@@ -5,7 +5,7 @@ use std::path::Path;
 use super::job::ForgeJob;
 use super::{PublishError, Result};
 use crate::evidence::findings::{FINDINGS, Finding};
-use crate::evidence::signing::PublicKey;
+use crate::evidence::signing::{PublicKey, Signers};
 use crate::evidence::{self, ANSWER, PATCH, Report};
 use crate::outcome::Reason;
 
@@ -18,8 +18,8 @@ pub struct VerifiedRun {
 }
 
 impl VerifiedRun {
-    pub fn open(bundle: &Path, keys: &[PublicKey]) -> Result<Self> {
-        let (report, files) = evidence::checked_with(bundle, keys, [ANSWER, FINDINGS, PATCH])?;
+    pub fn open(bundle: &Path, keys: &[PublicKey], signers: Option<&Signers>) -> Result<Self> {
+        let (report, files) = evidence::checked_with(bundle, keys, signers, [ANSWER, FINDINGS, PATCH])?;
         // Without this, whoever deletes the findings on the way would turn a review clean.
         let [answer, findings, patch] = files.map(|file| {
             file.transpose().map_err(|name| PublishError::Refused(format!("the run signed {name}, which is missing")))

@@ -11,9 +11,11 @@ use super::CheckedSession;
 use crate::context::standing;
 use crate::evidence::event::{Approval, Content, Event, Payload};
 use crate::evidence::signing::SigningKey;
+use crate::host::Host;
 use crate::message::Call;
 use crate::outcome::{Failure, unusable};
 use crate::redact::markers;
+use crate::settings::Sources;
 use crate::text;
 
 const FOLDER: &str = "approvals";
@@ -122,7 +124,13 @@ impl CheckedSession {
 }
 
 /// A record that does not hold ends the run: someone expects that call to be made.
-pub(super) fn granted(found: &CheckedSession) -> Result<Vec<Approved>, Failure> {
+pub(super) fn granted(found: &CheckedSession, sources: &Sources, host: &Host) -> Result<Vec<Approved>, Failure> {
+    let signed: Vec<_> = found.waiting_calls().into_iter().filter(|ask| found.paths(ask)[0].exists()).collect();
+    if signed.is_empty() {
+        return Ok(Vec::new());
+    }
+    let named = sources.approvers(host)?;
+    let trusted = if named.keys().next().is_some() { "the organisation's approvers" } else { "those of --key" };
     let check = |ask: WaitingCall| {
         let [path, signature_path] = found.paths(&ask);
         let void =
@@ -133,8 +141,10 @@ pub(super) fn granted(found: &CheckedSession) -> Result<Vec<Approved>, Failure> 
                 .ok_or_else(|| void("or its signature is unreadable"))
         };
         let (json, signature) = (read(&path)?, read(&signature_path)?);
-        let signer = found.approvers.iter().find(|key| key.verify(json.as_bytes(), &signature).is_ok());
-        let signer = signer.ok_or_else(|| void("was altered, or its signer is not among those of --key"))?;
+        let signer = named.keys().chain(&found.approvers).find(|key| key.verify(json.as_bytes(), &signature).is_ok());
+        let signer = signer.ok_or_else(|| void(&format!("was altered, or its signer is not among {trusted}")))?;
+        let approver = named.name_of(signer.line()).map_err(|why| void(&format!("does not count, since {why}")))?;
+        let approver = approver.map(str::to_owned);
         let record =
             serde_json::from_str(&json).ok().filter(|record: &SignedApproval| record.approves == found.subject(&ask));
         let SignedApproval { by, at, .. } =
@@ -144,8 +154,8 @@ pub(super) fn granted(found: &CheckedSession) -> Result<Vec<Approved>, Failure> 
         Ok(Approved {
             call,
             shown,
-            approval: Approval { request_seq: ask.seq, call_sha256: ask.digest, by, at, public_key },
+            approval: Approval { request_seq: ask.seq, call_sha256: ask.digest, by, at, public_key, approver },
         })
     };
-    found.waiting_calls().into_iter().filter(|ask| found.paths(ask)[0].exists()).map(check).collect()
+    signed.into_iter().map(check).collect()
 }

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use self::bundle::Bundle;
 use self::forks::Forks;
 use crate::changes::Tracker;
+use crate::config::Approvers;
 use crate::context::standing;
 use crate::evidence::event::{Author, Event, Payload, SessionStarted};
 use crate::evidence::journal::{RecordedSession, StoredRun, TRANSCRIPT};
@@ -20,6 +21,7 @@ use crate::host::Host;
 use crate::outcome::{Failure, unusable};
 use crate::policy::Policy;
 use crate::session::Recorder;
+use crate::settings::Sources;
 use crate::workspace::Workspace;
 
 pub use approval::Approved;
@@ -100,7 +102,12 @@ fn read_bundle(dir: &Path, keys: &[PublicKey]) -> Result<RecordedSession, Failur
 }
 
 /// The session's record for the new journal, and what the new run takes from it.
-pub fn load(named: &Named, host: &Host, key: &SigningKey) -> Result<(RecordedSession, Resume), Failure> {
+pub fn load(
+    named: &Named,
+    sources: &Sources,
+    host: &Host,
+    key: &SigningKey,
+) -> Result<(RecordedSession, Resume), Failure> {
     let found = named.find(host, key)?;
     let bundle = match found.stored.as_ref().map(StoredRun::workspace) {
         None => Some(Bundle::read(&found.dir, &found.past.events)?),
@@ -112,7 +119,7 @@ pub fn load(named: &Named, host: &Host, key: &SigningKey) -> Result<(RecordedSes
         }
         Some(_) => None,
     };
-    let approved = approval::granted(&found)?;
+    let approved = approval::granted(&found, sources, host)?;
     let forks = Forks::of(&found.past, &host.data_dir)?;
     approved.iter().try_for_each(|call| forks.check_unused(&call.approval))?;
     let mut past = found.past;
@@ -123,6 +130,12 @@ pub fn load(named: &Named, host: &Host, key: &SigningKey) -> Result<(RecordedSes
 impl Resume {
     pub fn bundle_dir(&self) -> Option<PathBuf> {
         self.bundle.as_ref().map(|bundle| bundle.dir.clone())
+    }
+
+    /// The approvals were judged before the checkout was locked, and the policy may have changed since.
+    pub fn check_approvers(&self, approvers: &Approvers) -> Result<(), Failure> {
+        let mut keys = self.earlier.approved.iter().map(|call| &call.approval.public_key);
+        keys.try_for_each(|key| approvers.name_of(key).map(drop)).map_err(unusable)
     }
 
     pub fn check_has_task(&self, prompt: &str) -> Result<(), Failure> {

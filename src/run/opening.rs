@@ -36,6 +36,7 @@ pub struct Inputs {
     pub hidden: Vec<PathBuf>,
     pub export: Option<PathBuf>,
     pub lock: CheckoutLock,
+    pub details: bool,
 }
 
 impl<'a> Opening<'a> {
@@ -55,10 +56,11 @@ impl<'a> Opening<'a> {
         let early = enter(Some(A_MOMENT)).await;
         let key = host.signing_key()?;
         // A session that cannot be resumed is left as it is, and the refusal gets a session of its own.
-        let (journal, resume) = match job.resume.as_ref().map(|named| resume::load(named, host, &key)).transpose() {
-            Ok(Some((past, resume))) => (open_journal(host, Some(&past))?, Ok(Some(resume))),
-            other => (open_journal(host, None)?, other.map(|_| None)),
-        };
+        let (journal, resume) =
+            match job.resume.as_ref().map(|named| resume::load(named, &job.sources, host, &key)).transpose() {
+                Ok(Some((past, resume))) => (open_journal(host, Some(&past))?, Ok(Some(resume))),
+                other => (open_journal(host, None)?, other.map(|_| None)),
+            };
         let export = job.export.as_ref().map(|dir| host.current_dir.join(dir));
         let (destination, claimed) = match export.as_deref().map(|dir| claim_destination(dir, host)).transpose() {
             Ok(Some(destination)) => (destination, Ok(())),
@@ -84,7 +86,7 @@ impl<'a> Opening<'a> {
             let mut hidden = host.hidden_paths(&settings, Some(&key));
             hidden.extend(export.clone());
             hidden.extend(resume.as_ref().and_then(Resume::bundle_dir));
-            Ok(Inputs { settings, files, resume, hidden, export, lock: lock? })
+            Ok(Inputs { settings, files, resume, hidden, export, lock: lock?, details: job.details })
         });
         Ok(Self { key, recorder, destination, started, inputs })
     }

@@ -3,7 +3,7 @@
 use super::absent;
 use crate::archive;
 use crate::classify;
-use crate::config::{McpNames, Provider, Settings, UnmatchedName};
+use crate::config::{McpNames, Provider, SIGNING_KEY_VARIABLE, Settings, UnmatchedName};
 use crate::definitions::{self, Definitions};
 use crate::hooks::{self, Hooks};
 use crate::host::Host;
@@ -44,6 +44,7 @@ impl Preflight {
         models: Models,
     ) -> Result<Self, Ending> {
         let policy = Policy::new(settings);
+        check_lasting_key(settings, host)?;
         check_recipients(settings, &policy, host, models)?;
         let instructions = instructions::load(files, workspace, &policy)?;
         let definitions = definitions::load(host, files, workspace)?;
@@ -88,12 +89,33 @@ pub fn check_mcp_tools(
     judge([policy.mcp_gaps(known), hooks.mcp_gaps(known), definitions.mcp_gaps(known)].concat())
 }
 
+/// Only a run can check this, since `config check` has no --details.
+pub fn check_details(settings: &Settings, has_details: bool) -> Result<(), Failure> {
+    match &settings.required.details {
+        Some(place) if !has_details => Err(unusable(format!(
+            "{place} requires the transcript in the bundle; add --details, or set the CI input `details` to true"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+fn check_lasting_key(settings: &Settings, host: &Host) -> Result<(), Failure> {
+    match &settings.required.lasting_key {
+        Some(place) if host.variable(SIGNING_KEY_VARIABLE).is_none() => Err(unusable(format!(
+            "{place} requires a lasting signing key; set {SIGNING_KEY_VARIABLE} to one from `counterfoil key generate \
+             --out DIR`"
+        ))),
+        _ => Ok(()),
+    }
+}
+
 /// Every provider is checked now, so that none fails for its settings, or the policy, after tokens are spent.
 fn check_recipients(settings: &Settings, policy: &Policy, host: &Host, models: Models) -> Result<(), Ending> {
     let providers: Vec<&Provider> = settings.recipients().filter(|_| models != Models::Unused).collect();
     let servers = settings.mcp.iter().map(|server| server.recipient());
     let mut recipients = providers.iter().map(|provider| provider.recipient()).chain(servers);
     recipients.try_for_each(|recipient| policy.admits(&recipient)).map_err(Ending::Blocked)?;
+    providers.iter().try_for_each(|provider| settings.required.admit_model(provider)).map_err(Ending::Blocked)?;
     for provider in providers.into_iter().filter(|_| models == Models::Live) {
         let http = &provider.http;
         if provider.key_required || http.api_key_file.is_some() || !http.headers_env.is_empty() {

@@ -8,7 +8,7 @@ use tokio::task::spawn_blocking;
 
 use super::booking::Desk;
 use super::opening::Inputs;
-use super::preflight::{Models, Preflight, check_mcp_tools};
+use super::preflight::{Models, Preflight, check_details, check_mcp_tools};
 use super::ready::{Ready, to_remember};
 use super::{ReadTask, Task};
 use crate::agent;
@@ -42,7 +42,7 @@ const MAX_EXPOSED_BYTES: u64 = 16 << 20;
 /// Fills `started` as the facts become known, so that a failed start is on record too.
 pub async fn prepare(
     read_task: ReadTask,
-    Inputs { settings, files, resume, hidden, export, lock }: Inputs,
+    Inputs { settings, files, resume, hidden, export, lock, details }: Inputs,
     desk: &Desk<'_>,
     interrupt: &mut Interrupt,
     started: &mut SessionStarted,
@@ -54,9 +54,20 @@ pub async fn prepare(
     let task = interrupt.guard(off_thread(move || read_task(&task_files))).await??;
     if let Some(resume) = &resume {
         resume.check_has_task(&task.prompt)?;
+        resume.check_approvers(&settings.approvers)?;
     }
-    let setup =
-        Setup { host, recorder, started, policy: Policy::new(&settings), settings, files, hidden, export, lock };
+    let setup = Setup {
+        host,
+        recorder,
+        started,
+        policy: Policy::new(&settings),
+        settings,
+        files,
+        hidden,
+        export,
+        lock,
+        details,
+    };
     interrupt.guard(setup.stages(task, resume, desk)).await?
 }
 
@@ -70,6 +81,7 @@ struct Setup<'a> {
     hidden: Vec<PathBuf>,
     export: Option<PathBuf>,
     lock: CheckoutLock,
+    details: bool,
 }
 
 impl Setup<'_> {
@@ -79,6 +91,7 @@ impl Setup<'_> {
             self.lock.make_exclusive(&|notice| self.recorder.notice(notice)).await.map_err(sandbox::failure)?;
         }
         self.describe(&task);
+        check_details(&self.settings, self.details)?;
         let Task { workspace, prompt, context, findings, subcommands, acceptance, record, replay, .. } = task;
         let calls_model = to_remember(&prompt).is_none();
         if !calls_model && (acceptance.check.is_some() || acceptance.schema.is_some()) {

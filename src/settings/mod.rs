@@ -6,7 +6,8 @@ mod project_files;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use crate::config::{self, Document, Flags, PathPattern, Place, Role, Settings};
+use crate::config::{self, Approvers, Document, Flags, PathPattern, Place, Role, Settings};
+use crate::evidence::event::Layer;
 use crate::host::Host;
 use crate::outcome::{Failure, unusable};
 use crate::workspace::Workspace;
@@ -35,13 +36,7 @@ pub struct Sources {
 impl Sources {
     /// Also gives the reader for the run's other files, so that all come from the same commit.
     pub fn resolve(&self, host: &Host) -> Result<(Settings, ProjectFiles), Failure> {
-        let root = self.workspace.as_ref().unwrap_or(&host.current_dir);
-        let workspace = Workspace::open(root, vec![host.data_dir.clone()]).map_err(unusable)?;
-        let files = ProjectFiles::open(&workspace, self.trusted_ref.as_deref(), host).map_err(|mut failure| {
-            failure.message.extend(self.trusted_ref_advice.map(|advice| format!(". {advice}")));
-            failure
-        })?;
-
+        let (workspace, files) = self.open(host)?;
         let mut found = self.operator_and_organisation(&files, host)?;
         let enclosing = enclosing_projects(&workspace, &files)?;
         let above: Vec<String> = enclosing.iter().map(|project| project.name.clone()).collect();
@@ -57,8 +52,27 @@ impl Sources {
         for source in settings.sources.iter_mut().filter(|source| found.committed.contains(&source.name)) {
             source.commit = files.commit();
         }
+        let signed = settings.sources.iter_mut().filter(|source| source.layer == Layer::Organisation);
+        signed.zip(found.organisation_keys).for_each(|(source, key)| source.key = Some(key));
         settings.files = found.paths;
         Ok((settings, files))
+    }
+
+    /// Who may approve a call. Only the organisation's policies are read.
+    pub fn approvers(&self, host: &Host) -> Result<Approvers, Failure> {
+        let mut found = SettingsFiles::default();
+        found.add_organisations(&self.open(host)?.1, host)?;
+        Ok(config::resolve(&found.documents, &Flags::default()).map_err(unusable)?.approvers)
+    }
+
+    fn open(&self, host: &Host) -> Result<(Workspace, ProjectFiles), Failure> {
+        let root = self.workspace.as_ref().unwrap_or(&host.current_dir);
+        let workspace = Workspace::open(root, vec![host.data_dir.clone()]).map_err(unusable)?;
+        let files = ProjectFiles::open(&workspace, self.trusted_ref.as_deref(), host).map_err(|mut failure| {
+            failure.message.extend(self.trusted_ref_advice.map(|advice| format!(". {advice}")));
+            failure
+        })?;
+        Ok((workspace, files))
     }
 
     fn operator_and_organisation(&self, files: &ProjectFiles, host: &Host) -> Result<SettingsFiles, Failure> {
@@ -72,10 +86,7 @@ impl Sources {
                 None => found.add(Role::Policy, files.read_named(Path::new(name), LIMIT).map_err(no_policy(name))?),
             }
         }
-        for signed in organisation::load(Path::new(organisation::MACHINE_FOLDER), files, host)? {
-            found.add(Role::Organisation, signed.policy);
-            found.paths.extend(signed.companions);
-        }
+        found.add_organisations(files, host)?;
         Ok(found)
     }
 
@@ -142,6 +153,8 @@ struct SettingsFiles {
     paths: Vec<PathBuf>,
     /// The names of those that came from the trusted commit.
     committed: Vec<String>,
+    /// In the order of their policies, whose names may be equal.
+    organisation_keys: Vec<String>,
 }
 
 impl SettingsFiles {
@@ -154,6 +167,15 @@ impl SettingsFiles {
         let is_unread = |path: PathBuf| !self.paths.contains(&path) && path.exists();
         let unread = causes.into_iter().filter(move |(name, _)| is_unread(root.join(name)));
         unread.map(|(name, cause)| format!("{name} is not in force: {cause}"))
+    }
+
+    fn add_organisations(&mut self, files: &ProjectFiles, host: &Host) -> Result<(), Failure> {
+        for signed in organisation::load(Path::new(organisation::MACHINE_FOLDER), files, host)? {
+            self.add(Role::Organisation, signed.policy);
+            self.organisation_keys.push(signed.key.line().to_owned());
+            self.paths.extend(signed.companions);
+        }
+        Ok(())
     }
 
     fn add(&mut self, role: Role, SourceFile { name, text, path, commit }: SourceFile) {

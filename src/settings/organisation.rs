@@ -16,6 +16,8 @@ const KEY_VARIABLE: &str = "COUNTERFOIL_ORG_POLICY_KEY";
 
 pub struct SignedPolicy {
     pub policy: SourceFile,
+    /// The key that it was checked with.
+    pub key: PublicKey,
     /// Its signature, and its key if that is a file.
     pub companions: Vec<PathBuf>,
 }
@@ -93,7 +95,7 @@ fn verified(
             policy.name
         ))
     })?;
-    Ok(SignedPolicy { policy, companions: key_path.into_iter().chain([signature.path]).collect() })
+    Ok(SignedPolicy { policy, key: key.clone(), companions: key_path.into_iter().chain([signature.path]).collect() })
 }
 
 fn read(what: &str, path: &Path, files: &ProjectFiles, host: &Host) -> Result<SourceFile, Failure> {

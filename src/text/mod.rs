@@ -2,6 +2,7 @@
 
 mod addresses;
 pub mod cut;
+mod dates;
 mod inert;
 mod slips;
 mod wildcard;
@@ -11,6 +12,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 pub use addresses::without_logins;
+pub use dates::{first_moment, last_moment};
 pub use inert::{inert, inert_answer, inert_json, inert_line};
 pub use slips::meant;
 pub use wildcard::wildcard;

@@ -201,6 +201,9 @@ pub struct Approval {
     pub by: String,
     pub at: DateTime<Utc>,
     pub public_key: String,
+    /// The name that the organisation's policy gives the key. Absent if no policy says who may approve.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approver: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -188,6 +188,9 @@ pub struct Source {
     /// Of an organisation's policy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
+    /// The public key that an organisation's policy was checked with, in minisign's one-line form.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
     /// The trusted commit, if the file was read from there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,
@@ -195,7 +198,7 @@ pub struct Source {
 
 impl Source {
     pub fn new(layer: Layer, name: String, sha256: String) -> Self {
-        Self { layer, name, sha256, id: None, version: None, commit: None }
+        Self { layer, name, sha256, id: None, version: None, key: None, commit: None }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The report's model. It holds facts and no prose, so that any release computes the same values.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
@@ -37,6 +38,9 @@ pub struct Report {
     pub run: Option<SessionStarted>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub earlier_runs: Vec<SessionStarted>,
+    /// For each of `runs()`, the earliest and the latest time of its events.
+    #[serde(skip)]
+    pub run_times: Vec<RangeInclusive<DateTime<Utc>>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub approvals: Vec<Approval>,
     pub tokens: TokenFigures,

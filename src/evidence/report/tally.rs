@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufRead;
+use std::ops::RangeInclusive;
 
 use chrono::{DateTime, Utc};
 
@@ -35,6 +36,7 @@ pub struct Tally {
     ended: Option<DateTime<Utc>>,
     run: Option<SessionStarted>,
     earlier_runs: Vec<SessionStarted>,
+    run_times: Vec<RangeInclusive<DateTime<Utc>>>,
     approvals: Vec<Approval>,
     /// How many rows of `by_model` belong to runs that are over.
     priced: usize,
@@ -80,6 +82,11 @@ impl Tally {
             *sum = sum.saturating_add(count);
         }
         self.started.get_or_insert(ts);
+        if matches!(payload, Payload::SessionStarted(_)) {
+            self.run_times.push(ts..=ts);
+        } else if let Some(times) = self.run_times.last_mut() {
+            *times = ts.min(*times.start())..=ts.max(*times.end());
+        }
         self.memory.add(seq, ts, &payload);
         match payload {
             Payload::SessionStarted(run) => {
@@ -290,6 +297,7 @@ impl Tally {
             exceptions,
             run,
             earlier_runs: self.earlier_runs,
+            run_times: self.run_times,
             approvals: self.approvals,
             tokens,
             memory: self.memory,

@@ -49,7 +49,9 @@ fn heading(event: &Event) -> Option<Heading> {
         Payload::PermissionDecided { decision, rule, .. } if *decision != Verdict::Allow => {
             format!("{}: {rule}", label(decision))
         }
-        Payload::ApprovalGranted(approval) => format!("#{} approved by {}", approval.request_seq, approval.by),
+        Payload::ApprovalGranted(approval) => {
+            format!("#{} approved by {}", approval.request_seq, approval.approver.as_ref().unwrap_or(&approval.by))
+        }
         Payload::BudgetWarning { spent, .. } => format!("budget warning, after {spent} tokens"),
         Payload::CheckCompleted { passed, .. } => format!("check {}", if *passed { "passed" } else { "failed" }),
         Payload::HookCompleted { event, result, .. } => format!("{event} hook {}", label(result)),

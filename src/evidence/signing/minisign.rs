@@ -35,6 +35,11 @@ impl PublicKey {
         Some(Self { key: minisign_verify::PublicKey::from_base64(&line).ok()?, line })
     }
 
+    /// For the value of `key` in a file. The error does not quote it, since it could be a private key.
+    pub fn of_setting(text: &str) -> Result<Self, String> {
+        Self::parse(text).ok_or_else(|| "`key` must be a public key; give the last line of its counterfoil.pub".into())
+    }
+
     /// minisign's one-line form.
     pub fn line(&self) -> &str {
         &self.line

@@ -5,6 +5,7 @@ mod error;
 mod key;
 mod key_files;
 mod minisign;
+mod signers;
 pub mod timestamp;
 
 use sha2::{Digest, Sha256};
@@ -14,6 +15,7 @@ pub use error::KeyError;
 pub use key::SigningKey;
 pub use key_files::KeyFiles;
 pub use minisign::{PublicKey, SignatureError};
+pub use signers::{Signers, SignersError, TrustedSigner};
 
 /// In lower-case hex, as `sha256sum` prints it.
 pub fn sha256(bytes: &[u8]) -> String {

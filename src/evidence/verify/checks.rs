@@ -45,15 +45,26 @@ impl Inventory {
         if keys.is_empty() {
             return Err(format!("this machine has no key of its own; {advice}"));
         }
+        self.signer_among(keys)?.ok_or_else(|| {
+            let trusted: Vec<_> = keys.iter().map(PublicKey::line).collect();
+            format!("{}, not by {}; {advice}", SignatureError::OtherKey, trusted.join(" or "))
+        })
+    }
+
+    /// For the keys of a file of signers, which may be too many to name.
+    pub(super) fn listed_signer<'a>(&self, keys: &'a [PublicKey]) -> Result<&'a PublicKey, String> {
+        self.signer_among(keys)?.ok_or_else(|| "the signature was made by a key that --signers does not list".into())
+    }
+
+    fn signer_among<'a>(&self, keys: &'a [PublicKey]) -> Result<Option<&'a PublicKey>, String> {
         for key in keys {
             match key.verify(self.file(SUMS)?, self.text(SIGNATURE)?) {
-                Ok(()) => return Ok(key),
+                Ok(()) => return Ok(Some(key)),
                 Err(SignatureError::OtherKey) => {}
                 Err(problem) => return Err(problem.to_string()),
             }
         }
-        let trusted: Vec<_> = keys.iter().map(PublicKey::line).collect();
-        Err(format!("{}, not by {}; {advice}", SignatureError::OtherKey, trusted.join(" or ")))
+        Ok(None)
     }
 
     pub(super) fn listed_files(&self) -> CheckResult {

@@ -3,6 +3,7 @@
 use super::verification::{Check, CheckName, CheckResult};
 use crate::evidence::event::{Layer, SessionStarted};
 use crate::evidence::report::Report;
+use crate::evidence::signing::Signers;
 use crate::evidence::signing::timestamp::Authorities;
 
 /// Digests and ids are in lower-case hex.
@@ -13,12 +14,18 @@ pub struct Demands {
     pub patch_sha256: Option<String>,
     /// One of them must vouch for a timestamp.
     pub authorities: Option<Authorities>,
+    /// They must let the bundle's key sign for its repositories and dates.
+    pub signers: Option<Signers>,
 }
 
 impl Demands {
     pub(super) fn is_empty(&self) -> bool {
-        let Self { policy_digests, commit, patch_sha256, authorities } = self;
-        policy_digests.is_empty() && commit.is_none() && patch_sha256.is_none() && authorities.is_none()
+        let Self { policy_digests, commit, patch_sha256, authorities, signers } = self;
+        policy_digests.is_empty()
+            && commit.is_none()
+            && patch_sha256.is_none()
+            && authorities.is_none()
+            && signers.is_none()
     }
 
     /// `report` is absent if only a newer release understands the journal.

@@ -7,10 +7,11 @@ mod figures;
 mod fleet_report;
 mod inventory;
 mod run_bundle;
+mod scope;
 mod verification;
 
 pub use demands::Demands;
 pub use fleet_report::verify_fleet_report;
 pub use inventory::read_patch;
-pub use run_bundle::{checked, checked_with, verify};
+pub use run_bundle::{checked, checked_by, checked_with, verify};
 pub use verification::{AttachmentState, Check, CheckName, CheckResult, Summary, Unverified, Verification};

@@ -7,16 +7,16 @@ use chrono::{DateTime, Utc};
 
 use super::attachments::{AttachmentStates, Signed};
 use super::demands::Demands;
-use super::figures;
 use super::fleet_report::verify_fleet_report;
 use super::inventory::{Inventory, open_regular, read_whole};
 use super::verification::{Check, CheckName, CheckResult, Summary, Unverified, Verification};
+use super::{figures, scope};
 use crate::evidence::bundle::attachments::{ATTACHMENTS, PATCH, PinnedBy};
 use crate::evidence::bundle::attestation::StoredStatement;
 use crate::evidence::bundle::layout::{ATTESTATION, REPORT};
 use crate::evidence::journal::JournalReader;
 use crate::evidence::report::Report;
-use crate::evidence::signing::{PublicKey, sha256};
+use crate::evidence::signing::{PublicKey, Signers, sha256};
 
 /// What the checks read, whether or not they hold.
 struct Examined {
@@ -76,7 +76,12 @@ pub fn verify(dir: &Path, keys: &[PublicKey], demands: &Demands) -> Verification
 
 /// The report and the journal's bytes of a bundle of which every check holds.
 pub fn checked(dir: &Path, keys: &[PublicKey]) -> Result<(Report, Vec<u8>), Unverified> {
-    sound(dir, keys).map(|(report, examined)| (report, examined.journal))
+    sound(dir, keys, None).map(|(report, examined)| (report, examined.journal))
+}
+
+/// The same, if one of `signers` signed it and may speak for its repositories and dates.
+pub fn checked_by(dir: &Path, signers: &Signers) -> Result<(Report, Vec<u8>), Unverified> {
+    sound(dir, &signers.keys(), Some(signers)).map(|(report, examined)| (report, examined.journal))
 }
 
 /// `None` if the run signed no such file. The error is the name of one that it signed, and that is gone.
@@ -86,9 +91,10 @@ pub type SignedFile = Option<Result<Vec<u8>, &'static str>>;
 pub fn checked_with<const N: usize>(
     dir: &Path,
     keys: &[PublicKey],
+    signers: Option<&Signers>,
     names: [&'static str; N],
 ) -> Result<(Report, [SignedFile; N]), Unverified> {
-    let (report, examined) = sound(dir, keys)?;
+    let (report, examined) = sound(dir, keys, signers)?;
     let read = |name| {
         let (place, digest) = examined.signed_files.get(name)?;
         let bytes = place.as_deref().and_then(|place| open_regular(place).and_then(read_whole).ok());
@@ -97,9 +103,10 @@ pub fn checked_with<const N: usize>(
     Ok((report, names.map(read)))
 }
 
-fn sound(dir: &Path, keys: &[PublicKey]) -> Result<(Report, Examined), Unverified> {
+fn sound(dir: &Path, keys: &[PublicKey], signers: Option<&Signers>) -> Result<(Report, Examined), Unverified> {
     let mut checks = Checks::default();
-    let examined = examine(dir, keys, &Demands::default(), &mut checks);
+    let demands = Demands { signers: signers.cloned(), ..Demands::default() };
+    let examined = examine(dir, keys, &demands, &mut checks);
     checks.verdict()?;
     let sound = examined.and_then(|mut examined| Some((examined.report.take()?, examined)));
     sound.ok_or_else(|| Unverified::Broken("its checks were not finished".to_owned()))
@@ -112,7 +119,7 @@ fn summarise(checks: &Checks, examined: Option<&Examined>) -> Summary {
         [examined.and_then(|examined| examined.attachments.patch_matches()), checks.holds(CheckName::GivenPatch)];
     Summary {
         intact: [CheckName::Files, CheckName::Journal, CheckName::Attestation].into_iter().all(holds),
-        signer_trusted: holds(CheckName::Signer),
+        signer_trusted: holds(CheckName::Signer) && checks.holds(CheckName::Scope) != Some(false),
         run_complete: holds(CheckName::Journal) && has_ended,
         figures_recomputed: holds(CheckName::Figures),
         patch_matches: patches.into_iter().flatten().reduce(|one, other| one && other),
@@ -125,8 +132,9 @@ fn summarise(checks: &Checks, examined: Option<&Examined>) -> Summary {
 /// Makes every check that can be made. `None` if a failure kept it from reaching the last.
 fn examine(dir: &Path, keys: &[PublicKey], demands: &Demands, checks: &mut Checks) -> Option<Examined> {
     let mut bundle = checks.require(CheckName::Files, Inventory::read(dir))?;
-    let signer = bundle.signer(keys);
+    let signer = if demands.signers.is_some() { bundle.listed_signer(keys) } else { bundle.signer(keys) };
     checks.add(CheckName::Signer, signer.clone().map(|key| format!("signed by {}", key.line())));
+    let signer = signer.ok();
     checks.add(CheckName::Files, bundle.listed_files());
 
     let (journal_name, lines) = checks.require(CheckName::Journal, bundle.journal())?;
@@ -140,7 +148,7 @@ fn examine(dir: &Path, keys: &[PublicKey], demands: &Demands, checks: &mut Check
     checks.add(CheckName::Journal, bundle.signed_chain(reader.progress()));
 
     let stored = checks.require(CheckName::Figures, bundle.stored_report())?;
-    let statement = StoredStatement::read(&bundle.files, signer.ok());
+    let statement = StoredStatement::read(&bundle.files, signer);
     let later_predicate = statement.as_ref().ok().and_then(StoredStatement::later_version);
     // Whatever can be compared is compared first, and a difference fails.
     let (compared, unfamiliar) = match &computed {
@@ -165,6 +173,12 @@ fn examine(dir: &Path, keys: &[PublicKey], demands: &Demands, checks: &mut Check
     let timestamp = bundle.timestamp(demands.authorities.as_ref());
     let time_attested = timestamp.as_ref().ok().and_then(|(time, _)| *time);
     checks.add(CheckName::Timestamp, timestamp.map(|(_, detail)| detail));
+    if let Some((signers, key)) = demands.signers.as_ref().zip(signer) {
+        checks.0.push(match &report {
+            Some(report) => Check::new(CheckName::Scope, scope::check(signers, key, report, time_attested)),
+            None => Check::needing_journal(CheckName::Scope),
+        });
+    }
 
     // Where the journal's events cannot be read, the attestation has the same digests.
     let attested_digest = |name| statement.as_ref().ok()?.subject(name);

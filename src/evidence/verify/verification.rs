@@ -95,6 +95,8 @@ pub enum AttachmentState {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CheckName {
     Signer,
+    /// The file of signers lets the key sign for the repository, on the run's dates.
+    Scope,
     Files,
     Journal,
     Figures,
@@ -116,6 +118,7 @@ impl CheckName {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Signer => "signer",
+            Self::Scope => "scope",
             Self::Files => "files",
             Self::Journal => "journal",
             Self::Figures => "figures",
