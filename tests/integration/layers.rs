@@ -40,7 +40,8 @@ fn the_organisations_cap_beats_the_projects_request() {
     assert_eq!(started["limits"]["session_tokens"], 50_000);
     let digest = |path| hex::encode(Sha256::digest(job.read(path)));
     let expected = json!([
-        { "layer": "organisation", "name": "../org.toml", "sha256": digest("../org.toml"), "id": "acme", "version": "7" },
+        { "layer": "organisation", "name": "../org.toml", "sha256": digest("../org.toml"), "id": "acme", "version": "7",
+          "key": job.read("../keys/counterfoil.pub").lines().last() },
         { "layer": "project", "name": PROJECT, "sha256": digest(PROJECT) },
     ]);
     assert_eq!(started["sources"], expected);

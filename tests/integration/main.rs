@@ -32,6 +32,7 @@ mod memory;
 mod network;
 mod newcomers;
 mod newer_release;
+mod organisation;
 mod outcome;
 mod patch_secrets;
 mod pipelines;
@@ -47,6 +48,7 @@ mod resume;
 mod sandbox;
 #[cfg(target_os = "macos")]
 mod seatbelt;
+mod signers;
 mod slash_commands;
 pub mod support;
 mod timestamp;

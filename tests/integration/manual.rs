@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use counterfoil::evidence::signing::Signers;
 use regex::Regex;
 use serde_json::{Value, json};
 
@@ -34,6 +35,10 @@ fn passed(run: Run, page: &str, text: &str) -> Run {
 #[test]
 fn every_toml_sample_is_a_working_configuration() {
     for (page, text) in samples("toml") {
+        if text.contains("[[signers]]") {
+            Signers::parse(&text).unwrap_or_else(|error| panic!("{page}: {error}"));
+            continue;
+        }
         let job = Job::new();
         // The job has the files that the samples name.
         let authority = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/v1/tsa-root.pem");
@@ -123,6 +128,7 @@ fn model() -> Model {
 const SETTING: &str = r#"
     counterfoil key generate --out keys; cp keys/counterfoil.pub .; cp counterfoil.pub exporter.pub
     cp keys/counterfoil.key ..; export COUNTERFOIL_SIGNING_KEY=$PWD/../counterfoil.key
+    printf '[[signers]]\nname = "ci"\nkey = "%s"\nrepositories = ["*"]\nsince = 2020-01-01' "$(tail -1 counterfoil.pub)" >signers.toml
     mkdir ci bundles; echo 'budget.warn_at = 0.5' >ci/policy.toml; echo '{}' >answer.schema.json; echo Explain. >task.md
     mkdir -p .claude/commands; echo 'Review $1.' >.claude/commands/review.md
     git init -qb main; git add ci; git commit -qm base; git clone -q --bare . ../origin; git remote add origin ../origin

@@ -2,10 +2,12 @@
 
 use std::fs;
 
+use counterfoil::evidence::signing::sha256;
 use counterfoil::evidence::signing::timestamp::{Authorities, Timestamp};
 use serde_json::{Value, json};
 
-use crate::evidence::ATTESTATION;
+use crate::evidence::{ATTESTATION, PRIVATE, relist};
+use crate::newer_release::rewrite;
 use crate::support::{Job, Model, Reply, Response, Run, documented};
 
 const RSA: &str = "-newkey rsa:2048";
@@ -65,6 +67,31 @@ fn openssl_accepts_the_timestamp_by_the_documented_command_and_so_does_verify() 
         assert_eq!(verify(&job, &["--timestamp-ca", "tsa-root.pem"]), (6, Value::Null));
         assert_ne!(Run::of(job.program("bash").args(["-c", &command])).code, 0);
     }
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn a_timestamp_after_the_keys_term_fails_whatever_the_journal_says() {
+    let (job, model) = (Job::new(), Model::script([Reply::done()]));
+    job.cli(&["key", "generate", "--out", "../keys"]);
+    Run::of(job.agent(&model, &["--export", "out"]).env("COUNTERFOIL_SIGNING_KEY", PRIVATE)).ended("completed", 0);
+    let key = job.report("out")["run"]["signer"]["public_key"].take();
+    let term = "since = 2020-01-01\nuntil = 2020-12-31";
+    job.write("signers.toml", format!("[[signers]]\nname = 'old'\nkey = {key}\nrepositories = ['*']\n{term}"));
+    let mut report = job.report("out");
+    (report["started"], report["ended"]) = (json!("2020-06-01T00:00:00Z"), json!("2020-06-01T00:00:00Z"));
+    job.write("out/evidence/report.json", report.to_string());
+    rewrite(&job, |events| events.iter_mut().for_each(|it| it["ts"] = json!("2020-06-01T00:00:00Z")));
+    let verify = |args: &[&str]| job.cli(&[&["verify", "out", "--signers", "signers.toml"], args].concat());
+
+    authority(&job, P256, "");
+    job.sh(&format!("openssl ts -query -sha256 -cert -data {ATTESTATION} -out ../query"));
+    job.sh("cd ..; openssl ts -reply -config tsa.cnf -queryfile query -out workspace/out/evidence/attestation.tsr");
+    let digest = sha256(&fs::read(job.path("out/evidence/attestation.tsr")).unwrap());
+    relist(&job, &format!("{digest}  attestation.tsr\n"));
+    assert_eq!(verify(&[]).code, 0, "{:?}", verify(&[]));
+    let dated = verify(&["--timestamp-ca", "tsa-root.pem"]);
+    assert!(dated.code == 6 && dated.stdout.contains("by its timestamp, the key of `old`"), "{dated:?}");
 }
 
 #[test]

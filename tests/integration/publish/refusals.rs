@@ -93,3 +93,21 @@ fn a_missing_or_wrong_token_or_request_is_an_error_that_names_the_remedy() {
         assert_eq!(forge.comments().len(), 1);
     }
 }
+
+#[test]
+fn a_file_of_signers_keeps_a_key_to_its_repositories() {
+    let forge = Scripted::new(Kind::GitHub);
+    let project = Project::new(&forge);
+    project.answer("All is well.");
+    let run = project.job.report(BUNDLE)["run"].take();
+    let publish = |repository: &serde_json::Value, code| {
+        let key = &run["signer"]["public_key"];
+        let text = format!("[[signers]]\nname = 'ci'\nkey = {key}\nrepositories = [{repository}]\nsince = 2020-01-01");
+        project.job.write("../signers.toml", text);
+        project.ends(project.publisher("comment").args(["--signers", "../signers.toml"]), code)
+    };
+    publish(&"elsewhere/*".into(), 6).says("may not sign for");
+    assert_eq!(forge.calls().len(), 0);
+    publish(&run["identity"]["repository"], 0);
+    assert!(!forge.calls().is_empty());
+}
