@@ -146,6 +146,13 @@ pub(super) fn last_run_used(journal: impl BufRead) -> Result<(String, Amounts), 
 /// The allowances that cover a run, if the run can be held to them and to what the policy requires.
 pub fn covering<'a>(settings: &'a Settings, repository: Option<&str>) -> Result<Vec<&'a Allowance>, Failure> {
     let covering: Vec<_> = settings.allowances.iter().filter(|allowance| allowance.covers(repository)).collect();
+    if let (Some(place), None) = (&settings.required.archive, &settings.archive) {
+        return Err(unusable(format!("{place} requires an archive; add [archive] with its `url`")));
+    }
+    if let Some(place) = settings.required.allowance.as_ref().filter(|_| covering.is_empty()) {
+        let subject = repository.unwrap_or("a job that names no repository");
+        return Err(unusable(format!("{place} requires an allowance, and no allowance covers {subject}; ask for one")));
+    }
     let recipients: Vec<_> = settings.recipients().collect();
     covering.iter().try_for_each(|allowance| allowance.require_figures(&recipients)).map_err(unusable)?;
     Ok(covering)

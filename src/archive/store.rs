@@ -7,7 +7,8 @@ use bytes::Bytes;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode};
+use futures_util::{StreamExt, TryStreamExt};
+use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 
 use super::{cloud, failure};
 use crate::config::ArchiveAddress;
@@ -67,6 +68,22 @@ impl Store {
             return Err(failure(format!("{name} in the archive {} is over {most_bytes} bytes", self.address)));
         }
         found.bytes().await.map(Some).map_err(|error| self.failed("read", name, &error))
+    }
+
+    /// The objects and the folders that lie directly in `folder`.
+    pub async fn names(&self, folder: &str) -> Result<Vec<String>, Failure> {
+        let listed = self.objects.list_with_delimiter(Some(&Path::from(folder))).await;
+        let listed = listed.map_err(|error| self.failed("list", folder, &error))?;
+        let paths = listed.common_prefixes.iter().chain(listed.objects.iter().map(|object| &object.location));
+        Ok(paths.filter_map(Path::filename).map(str::to_owned).collect())
+    }
+
+    /// The first `most` objects at any depth, each with its name from `folder` and its size.
+    pub async fn files_below(&self, folder: &str, most: usize) -> Result<Vec<(String, u64)>, Failure> {
+        let listed = self.objects.list(Some(&Path::from(folder))).take(most).try_collect::<Vec<_>>().await;
+        let listed = listed.map_err(|error| self.failed("list", folder, &error))?;
+        let named = |object: &ObjectMeta| Some(object.location.as_ref().strip_prefix(folder)?.strip_prefix('/')?.to_owned());
+        Ok(listed.iter().filter_map(|object| Some((named(object)?, object.size))).collect())
     }
 
     /// Whether the object now holds `bytes`. It does not if another writer came first.

@@ -22,11 +22,15 @@ pub const MARKER_OPENING: &str = "[redacted:";
 
 /// The [`clean`] text of a regular file.
 pub fn read_regular(path: &Path, limit: u64) -> io::Result<String> {
+    read_regular_as_it_is(path, limit).map(|text| clean(&text))
+}
+
+pub fn read_regular_as_it_is(path: &Path, limit: u64) -> io::Result<String> {
     // Opening a pipe could block for ever.
     if !path.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    Ok(clean(&read(File::open(path)?, limit)?))
+    read_file(path, limit)
 }
 
 /// Reads UTF-8 text of at most `limit` bytes.

@@ -4,7 +4,9 @@
 mod applied;
 mod approval;
 mod architecture;
+mod archive;
 mod attestation;
+mod audit;
 mod budget;
 #[cfg(target_os = "linux")]
 mod campaign;

@@ -37,6 +37,14 @@ impl Ceiling {
         if self == Self::SessionTokens { 1.0 } else { 1e6 }
     }
 
+    pub fn unit(self, currency: Option<&str>) -> &str {
+        match self {
+            Self::SessionTokens => "tokens",
+            Self::MaxCost => currency.unwrap_or("in money"),
+            Self::MaxGco2e => "gCO2e",
+        }
+    }
+
     /// Rounds up, so that no spending is lost.
     pub fn to_whole(self, figure: f64) -> u64 {
         (figure * self.parts_of_a_unit()).ceil() as u64

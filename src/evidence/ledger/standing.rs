@@ -30,11 +30,7 @@ impl Account {
     }
 
     pub fn unit(&self, ceiling: Ceiling) -> &str {
-        match ceiling {
-            Ceiling::SessionTokens => "tokens",
-            Ceiling::MaxCost => self.currency.as_deref().unwrap_or("in money"),
-            Ceiling::MaxGco2e => "g CO₂e",
-        }
+        ceiling.unit(self.currency.as_deref())
     }
 
     pub fn left(&self, ceiling: Ceiling, cap: u64) -> u64 {
