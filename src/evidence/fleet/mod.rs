@@ -3,6 +3,7 @@
 mod estimates;
 mod find;
 mod gather;
+mod ledger_summary;
 mod page;
 mod run;
 mod sums;
@@ -18,6 +19,7 @@ use serde::Serialize;
 
 use crate::evidence::report::wording::grouped;
 pub use gather::{bundles, sessions};
+pub use ledger_summary::{AllowanceUse, LedgerSummary};
 pub use sums::Fleet;
 pub use write::{check_vacant, write};
 

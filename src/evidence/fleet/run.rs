@@ -16,6 +16,10 @@ pub struct CountedRun {
     pub events: u64,
     pub day: NaiveDate,
     pub repository: String,
+    /// From the file of trusted signers, or else the run's first allowance.
+    pub team: Option<String>,
+    /// The number of the ledger's entry that reserved for the run.
+    pub ledger_entry: Option<u64>,
     pub policy: String,
     pub reason: String,
     pub exceptions: Vec<Exception>,
@@ -40,6 +44,8 @@ impl CountedRun {
             events: chain.events,
             day: started.date_naive(),
             repository: run.repository().unwrap_or(UNKNOWN).to_owned(),
+            team: None,
+            ledger_entry: None,
             policy: policy(&run),
             reason: outcome.reason.map_or("interrupted".to_owned(), |reason| label(&reason)),
             exceptions: Exception::all_in(&exceptions),

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::estimates::{Cost, FleetCo2e};
 use super::run::CountedRun;
-use super::{Omitted, Period};
+use super::{LedgerSummary, Omitted, Period};
 use crate::evidence::event::{FORMAT_VERSION, Signer, Totals};
 use crate::evidence::journal::Chain;
 use crate::evidence::report::MemoryCounts;
@@ -35,6 +35,9 @@ pub struct Fleet {
     pub cost: Cost,
     pub memory: MemoryCounts,
     pub co2e: FleetCo2e,
+    /// Absent unless the bundles came from an archive.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ledger: Option<LedgerSummary>,
     pub failed: Vec<Omitted>,
     pub left_out: Vec<Omitted>,
     /// How many of `left_out` only a newer counterfoil can count.
@@ -125,6 +128,7 @@ impl Fleet {
             cost: Cost::default(),
             memory: MemoryCounts::default(),
             co2e: FleetCo2e::default(),
+            ledger: None,
             failed: Vec::new(),
             left_out: Vec::new(),
             needing_newer: 0,
