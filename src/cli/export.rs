@@ -6,13 +6,16 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use chrono::NaiveDate;
 use indicatif::{ProgressBar, ProgressStyle};
+use reqwest::Url;
 
 use super::Host;
 use super::verify::exit_code;
+use crate::commands::inspection::runtime;
 use crate::evidence::EVIDENCE;
 use crate::evidence::fleet::{self, Period, terminal};
 use crate::evidence::journal::StoredRun;
 use crate::evidence::signing::PublicKey;
+use crate::net::timestamp;
 use crate::text;
 
 const BAR: &str = "checking [{wide_bar}] {human_pos}/{human_len}, {eta} left";
@@ -34,6 +37,9 @@ pub struct Args {
     /// The last day, as YYYY-MM-DD in UTC
     #[arg(long, value_name = "DATE", value_parser = day)]
     until: Option<NaiveDate>,
+    /// Have this RFC 3161 authority date the report; the export fails if it does not
+    #[arg(long, value_name = "URL", value_parser = super::prompt::authority)]
+    timestamp_url: Option<Url>,
 }
 
 fn day(text: &str) -> Result<NaiveDate, &'static str> {
@@ -67,11 +73,22 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
         fleet::bundles(&args.from, &keys, &signer, period, progress)?
     };
     bar.finish_and_clear();
-    fleet::write(&fleet, &args.out, &signer)?;
+    let mut undated = None;
+    fleet::write(&fleet, &args.out, &signer, |attestation| {
+        let authority = args.timestamp_url.as_ref()?;
+        let reply = runtime().and_then(|runtime| runtime.block_on(timestamp::fetch(authority, attestation, host)));
+        reply.map_err(|failure| undated = Some(failure)).ok()
+    })?;
     let place = text::inert_line(&args.out.join(EVIDENCE).display().to_string(), 1000);
     let written =
         writeln!(out, "{}\nreport: {place}, signed by {}", terminal::render(&fleet), signer.signer().public_key);
     let code = exit_code(fleet.failed.is_empty(), written)?;
+    match undated {
+        Some(failure) if code == 0 => return Err(failure.into()),
+        // That a bundle failed is the graver news, and keeps its exit code.
+        Some(failure) => super::complain(&failure.into()),
+        None => {}
+    }
     ensure!(
         code != 0 || fleet.needing_newer == 0,
         "the sums are incomplete, as only a newer counterfoil can count {} of those left out; upgrade, and export again",

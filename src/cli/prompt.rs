@@ -90,7 +90,7 @@ fn not_a_flag(prompt: &str) -> Result<String, &'static str> {
     if is_flag { Err("this is a flag; put the prompt after -p, in quotes") } else { Ok(prompt.to_owned()) }
 }
 
-fn authority(url: &str) -> Result<Url, &'static str> {
+pub(super) fn authority(url: &str) -> Result<Url, &'static str> {
     let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or("give a full http or https URL, such as https://tsa.example.com")
 }

@@ -10,7 +10,7 @@ use super::output::write_json;
 use crate::evidence::event::label;
 use crate::evidence::signing::timestamp::Authorities;
 use crate::evidence::signing::{PublicKey, Signers, sha256};
-use crate::evidence::{self, CheckName, Demands, Summary, Verification};
+use crate::evidence::{self, CheckName, Demands, OpenedBundle, Summary, Verification};
 use crate::net::CA_FILE_BYTES;
 use crate::publish::applied;
 use crate::text;
@@ -22,7 +22,7 @@ const DETAIL_CHARACTERS: usize = 1000;
 
 #[derive(Debug, Default, clap::Args)]
 pub struct Args {
-    /// A bundle, or its evidence folder
+    /// A bundle or its evidence folder, or a zip file of either
     dir: PathBuf,
     /// A trusted public key, in minisign's form or PEM; may be repeated [default: the key that this machine signs with]
     #[arg(long, value_name = "FILE")]
@@ -93,9 +93,13 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
     let patch_sha256 = given_patch.as_deref().map(sha256);
     let demands =
         Demands { policy_digests: args.policy_digest, commit: args.commit, patch_sha256, authorities, signers };
-    let mut verification = evidence::verify(&args.dir, &keys, &demands);
+    let bundle = OpenedBundle::at(&args.dir, &host.temp_dir);
+    let mut verification = match &bundle {
+        Ok(bundle) => evidence::verify(&bundle.dir, &keys, &demands),
+        Err(problem) => Verification::unopened(problem.clone()),
+    };
     if let Some(name) = &args.applied {
-        let patch = given_patch.or_else(|| evidence::read_patch(&args.dir).ok());
+        let patch = given_patch.or_else(|| evidence::read_patch(&bundle.as_ref().ok()?.dir).ok());
         (verification.demand(CheckName::Applied, |report| applied::check(name, report, patch.as_deref(), host)))
             .with_context(|| format!("cannot check --applied {name}"))?;
     }

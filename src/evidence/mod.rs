@@ -22,6 +22,6 @@ pub use report::exceptions::{changes_to_review, summary_lines};
 pub use report::wording::{basis, check, cost, grouped, rough, verdict};
 pub use report::{Report, ReportFile, terminal, timeline};
 pub use verify::{
-    AttachmentState, Check, CheckName, CheckResult, Demands, Summary, Unverified, Verification, checked, checked_by,
-    checked_with, read_patch, verify,
+    AttachmentState, Check, CheckName, CheckResult, Demands, OpenedBundle, Summary, Unverified, Verification, checked,
+    checked_by, checked_with, read_patch, verify,
 };

@@ -16,7 +16,7 @@ fn spend(job: &Job, input: u64, args: &[&str]) {
 }
 
 #[track_caller]
-fn export(job: &Job, out: &str, args: &[&str], code: i32) -> Value {
+pub fn export(job: &Job, out: &str, args: &[&str], code: i32) -> Value {
     let run = job.cli(&[&["export", "--out", out], args].concat());
     assert_eq!(run.code, code, "{run:?}");
     assert_eq!(run.stderr, "", "no progress bar without a terminal");
@@ -278,7 +278,9 @@ fn an_approval_does_not_hide_the_next_call_that_waits() {
     assert_eq!(job.play(write("b"), &["--resume", "last", "--export", "../all/a"]).code, 3);
     let session: Value = job.report("../all/a");
     assert_eq!(session["exceptions"]["awaiting_approval"], 1);
-    assert_eq!(export(&job, "../out", &["--from", "../all"], 0)["exceptions"]["awaiting_approval"], 2);
+    assert_eq!(export(&job, "../out", &["--from", "../all"], 0)["exceptions"]["awaiting_approval"], 1);
+    let runs = job.read("../out/evidence/runs.csv");
+    assert_eq!(Vec::from_iter(runs.lines().skip(1).map(|row| row.contains("awaiting_approval"))), [false, true]);
 }
 
 #[test]

@@ -15,6 +15,7 @@ mod evidence;
 mod examples;
 mod findings;
 mod fleet;
+mod fleet_evidence;
 mod folding;
 mod formats;
 mod fuzz;

@@ -24,9 +24,20 @@ fn the_report_names_the_job_as_text_and_charts_the_spend() {
     );
     let page = job.read("../out/evidence/report.html");
     assert!(
-        page.contains("M0 100V95.00H50.00V90.00H100.00V100") && page.contains(" email") && !page.contains("<script")
+        page.contains("M0 100V50.00H50.00V0.00H100.00V100") && page.contains(" email") && !page.contains("<script")
     );
+    assert!(page.contains("budget of 20,000 (10.0%)") && !page.contains("<path class=\"ceiling"));
+    assert!(page[page.find("<header").unwrap()..page.find("<h1>").unwrap()].contains("shop"));
     assert!(job.files_holding("t0ken").is_empty() && job.cli(&["verify", "../out"]).code == 0);
+}
+
+#[test]
+fn the_chart_shows_a_budget_that_the_spend_comes_near() {
+    let job = Job::new();
+    let model = Model::script([Reply::done().usage(9990, 10, 0)]);
+    job.run(&model, &["--budget", "20000", "--check", "true", "--export", "../out"]).ended("completed", 0);
+    let page = job.read("../out/evidence/report.html");
+    assert!(page.contains("M0 100V50.00H100.00V100") && page.contains(r#"class="ceiling" d="M0 0.00H100""#));
 }
 
 pub fn stopped() -> Job {

@@ -96,6 +96,33 @@ fn a_timestamp_after_the_keys_term_fails_whatever_the_journal_says() {
 
 #[test]
 #[ignore = "needs openssl"]
+fn a_fleet_report_is_dated_like_a_bundle() {
+    let job = Job::new();
+    let tsa = authority(&job, P256, "");
+    job.play([], &[]).ended("completed", 0);
+    assert_eq!(job.cli(&["export", "--out", "out", "--timestamp-url", &tsa.url()]).code, 0);
+    assert!(job.sh(&documented("docs/verifying.md", "openssl ts -verify")).contains("Verification: OK"));
+    let (code, time) = verify(&job, &["--timestamp-ca", "tsa-root.pem"]);
+    assert!(code == 0 && time.is_string(), "{time}");
+    authority(&job, P256, "");
+    assert_eq!(verify(&job, &["--timestamp-ca", "tsa-root.pem"]), (6, Value::Null));
+}
+
+#[test]
+fn an_export_without_the_timestamp_that_it_asked_for_fails_and_keeps_its_report() {
+    let (job, down) = (Job::new(), Model::with(|_, _| Response::status(503, &[], "busy")));
+    let export = |out| job.cli(&["export", "--from", "../all", "--out", out, "--timestamp-url", &down.url()]);
+    job.play([], &["--export", "../all/a"]).ended("completed", 0);
+    assert_eq!(export("out").says("check --timestamp-url").code, 1);
+    assert_eq!(verify(&job, &[]), (0, Value::Null));
+    let root = crate::formats::fixture("tsa-root.pem");
+    assert_eq!(verify(&job, &["--timestamp-ca", root.to_str().unwrap()]), (6, Value::Null));
+    job.write("../all/a/evidence/tokens.csv", "");
+    assert_eq!(export("failed").says("check --timestamp-url").code, 6);
+}
+
+#[test]
+#[ignore = "needs openssl"]
 fn a_refusal_is_no_timestamp() {
     let job = Job::new();
     stamped(&job, &authority(&job, P256, "digests=sha512")).says("is a refusal, with status 2").ended("error", 1);

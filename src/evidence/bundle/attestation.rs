@@ -8,13 +8,18 @@ use crate::evidence::event::{SessionStarted, Source};
 use crate::evidence::report::Report;
 use crate::evidence::signing::{Envelope, PublicKey, SigningKey, sha256};
 
+pub(super) const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
 /// The version follows it.
 const PREDICATE_TYPE: &str = "urn:counterfoil:attestation:run:v";
 /// Statements are compared exactly, so a change to the predicate needs a new version.
 const PREDICATE_VERSION: u32 = 1;
 
 pub fn write(report: &Report, files: &EvidenceFiles, key: &SigningKey) -> serde_json::Result<Vec<u8>> {
-    let mut bytes = serde_json::to_vec(&key.attest(&serde_json::to_vec(&statement(report, files))?))?;
+    signed(&statement(report, files), key)
+}
+
+pub fn signed(statement: &Value, key: &SigningKey) -> serde_json::Result<Vec<u8>> {
+    let mut bytes = serde_json::to_vec(&key.attest(&serde_json::to_vec(statement)?))?;
     bytes.push(b'\n');
     Ok(bytes)
 }
@@ -36,8 +41,19 @@ impl StoredStatement {
 
     /// The version of its predicate, if that is later than the one that this release writes.
     pub fn later_version(&self) -> Option<u32> {
-        let version = self.0["predicateType"].as_str()?.strip_prefix(PREDICATE_TYPE)?.parse().ok()?;
-        (version > PREDICATE_VERSION).then_some(version)
+        self.version_of(PREDICATE_TYPE).filter(|version| *version > PREDICATE_VERSION)
+    }
+
+    pub(super) fn version_of(&self, predicate_type: &str) -> Option<u32> {
+        self.0["predicateType"].as_str()?.strip_prefix(predicate_type)?.parse().ok()
+    }
+
+    pub(super) fn first_difference(&self, computed: &Value, only_subjects: bool) -> Option<&'static str> {
+        let parts = ["_type", "predicateType", "predicate", "subject"];
+        parts
+            .into_iter()
+            .filter(|part| !only_subjects || *part == "subject")
+            .find(|part| self.0[part] != computed[part])
     }
 
     /// The digest that it states for the file `name`.
@@ -46,9 +62,8 @@ impl StoredStatement {
     }
 
     pub fn check(&self, report: &Report, files: &EvidenceFiles) -> Result<String, String> {
-        let (stored, computed) = (&self.0, statement(report, files));
-        let parts = ["_type", "predicateType", "predicate", "subject"];
-        match parts.into_iter().find(|part| stored[part] != computed[part]) {
+        let only_subjects = false;
+        match self.first_difference(&statement(report, files), only_subjects) {
             Some(part) => Err(format!("{ATTESTATION}: its {part} does not follow from the journal and the files")),
             None => Ok(format!("{ATTESTATION} follows from the journal")),
         }
@@ -74,7 +89,7 @@ fn statement(report: &Report, files: &EvidenceFiles) -> Value {
         .collect();
     let (chain, totals) = (&report.chain, &report.tokens.totals);
     json!({
-        "_type": "https://in-toto.io/Statement/v1",
+        "_type": STATEMENT_TYPE,
         "subject": subjects,
         "predicateType": format!("{PREDICATE_TYPE}{PREDICATE_VERSION}"),
         "predicate": {

@@ -18,6 +18,8 @@ pub const SIGNATURE: &str = "SHA256SUMS.minisig";
 pub const UNTRUSTED_COMMENT: &str = "counterfoil evidence";
 /// Starts the signed comment of a fleet report, and tells it from a run's bundle.
 pub const FLEET_KIND: &str = "kind=fleet";
+/// A zip made on macOS repeats its folders here, with only their attributes in them.
+pub const MACOS_ATTRIBUTES: &str = "__MACOSX";
 
 /// The files of `evidence/`, by their paths within it.
 pub type EvidenceFiles = BTreeMap<String, Vec<u8>>;
@@ -40,7 +42,16 @@ pub fn trusted_comment(chain: &Chain) -> String {
 
 /// The list of `files` and its signature. Write the signature last, so that a folder left half-written has none.
 pub fn signed_list(files: &EvidenceFiles, key: &SigningKey, trusted_comment: &str) -> [(String, Vec<u8>); 2] {
-    let sums: String = files.iter().map(|(name, bytes)| format!("{}  {name}\n", sha256(bytes))).collect();
+    signed_digests(&files.iter().map(|(name, bytes)| (name.clone(), sha256(bytes))).collect(), key, trusted_comment)
+}
+
+/// As `signed_list`, for files of which only the digests are at hand.
+pub fn signed_digests(
+    digests: &BTreeMap<String, String>,
+    key: &SigningKey,
+    trusted_comment: &str,
+) -> [(String, Vec<u8>); 2] {
+    let sums: String = digests.iter().map(|(name, digest)| format!("{digest}  {name}\n")).collect();
     let signature = key.sign(sums.as_bytes(), UNTRUSTED_COMMENT, trusted_comment);
     [(SUMS.to_owned(), sums.into()), (SIGNATURE.to_owned(), signature.into())]
 }

@@ -4,6 +4,7 @@ pub mod attachments;
 pub mod attestation;
 mod destination;
 mod error;
+pub mod fleet_attestation;
 pub mod layout;
 mod seal;
 

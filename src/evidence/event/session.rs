@@ -100,6 +100,12 @@ impl SessionStarted {
     pub fn repository(&self) -> Option<&str> {
         self.identity.get("repository").map(String::as_str)
     }
+
+    /// The server that the CI job claims, in one spelling and without its scheme.
+    pub fn forge(&self) -> Option<String> {
+        let server = self.identity.get("server")?.trim_end_matches('/');
+        Some(server.split_once("://").map_or(server, |(_, rest)| rest).to_lowercase())
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

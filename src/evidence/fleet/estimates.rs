@@ -18,7 +18,7 @@ pub struct Covered {
 }
 
 impl Covered {
-    fn add(&mut self, amount: Option<f64>, tokens: u64) {
+    pub(super) fn add(&mut self, amount: Option<f64>, tokens: u64) {
         if let Some(amount) = amount {
             *self.amount.get_or_insert_default() += amount;
             self.tokens = self.tokens.saturating_add(tokens);

@@ -7,11 +7,9 @@ use std::path::{Path, PathBuf};
 use ignore::WalkBuilder;
 
 use super::{FleetError, Omitted};
-use crate::evidence::bundle::layout::{EVIDENCE, JOURNAL_DIR, REPORT, SIGNATURE, SUMS, has_entry};
+use crate::evidence::bundle::layout::{EVIDENCE, JOURNAL_DIR, MACOS_ATTRIBUTES, REPORT, SIGNATURE, SUMS, has_entry};
 
 const ARCHIVES: [&str; 8] = ["zip", "tar", "tgz", "gz", "bz2", "xz", "zst", "7z"];
-/// A zip made on macOS repeats its folders here, with only their attributes in them.
-const MACOS_ATTRIBUTES: &str = "__MACOSX";
 
 #[derive(Default)]
 pub struct Discovered {

@@ -70,31 +70,35 @@ pub fn sessions(stored: &[StoredRun], own: &SigningKey, period: Period, progress
 
 /// Computes a separate report for each run of a journal.
 fn split(lines: &[u8]) -> Result<Reading, ChainError> {
-    let (mut reader, mut tally, mut runs) = (JournalReader::new(lines), Tally::default(), Vec::new());
-    let mut spent = 0_u64;
-    let mut close = |mut report: Report| {
-        // The budget is the session's, so earlier runs count against it.
-        spent = spent.saturating_add(report.tokens.totals.total);
-        report.exceptions.tokens_over_budget = report.tokens.budget.map_or(0, |budget| spent.saturating_sub(budget));
-        runs.extend(CountedRun::of(report));
-    };
+    let (mut reader, mut tally, mut reports) = (JournalReader::new(lines), Tally::default(), Vec::<Report>::new());
     while let Some(entry) = reader.next() {
         let event = match entry {
             Err(error) if error.needs_newer() => return Ok(Reading::NeedsNewer(format!("the journal's {error}"))),
             entry => entry?.event,
         };
         match event.payload {
-            Payload::SessionStarted(_) => {
-                close(std::mem::take(&mut tally).finish(Chain { events: event.seq, ..reader.progress().clone() }))
+            Payload::SessionStarted(_) => reports
+                .push(std::mem::take(&mut tally).finish(Chain { events: event.seq, ..reader.progress().clone() })),
+            // It answers a call of an earlier run, so it is set against that run's and not against this one's.
+            Payload::ApprovalGranted(approval) => {
+                if let Some(asked) = reports.iter_mut().find(|report| approval.request_seq < report.chain.events) {
+                    asked.exceptions.awaiting_approval = asked.exceptions.awaiting_approval.saturating_sub(1);
+                }
+                continue;
             }
-            // It answers a call of an earlier run, so it must not be set against this run's.
-            Payload::ApprovalGranted(_) => continue,
             _ => {}
         }
         tally.add(event);
     }
-    close(tally.finish(reader.progress().clone()));
-    Ok(Reading::Sound(reader.progress().clone(), runs))
+    reports.push(tally.finish(reader.progress().clone()));
+    let mut spent = 0_u64;
+    let count = |mut report: Report| {
+        // The budget is the session's, so earlier runs count against it.
+        spent = spent.saturating_add(report.tokens.totals.total);
+        report.exceptions.tokens_over_budget = report.tokens.budget.map_or(0, |budget| spent.saturating_sub(budget));
+        CountedRun::of(report)
+    };
+    Ok(Reading::Sound(reader.progress().clone(), reports.into_iter().filter_map(count).collect()))
 }
 
 fn gather<T: Sync>(
@@ -106,7 +110,7 @@ fn gather<T: Sync>(
 ) -> Fleet {
     let queue = Mutex::new(items.iter());
     let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
-    let mut distinct = BTreeMap::<_, CountedRun>::new();
+    let mut distinct = BTreeMap::<_, Box<CountedRun>>::new();
     thread::scope(|scope| {
         let (sender, readings) = mpsc::sync_channel(64);
         for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
@@ -129,9 +133,8 @@ fn gather<T: Sync>(
                         None => fleet.outside_period += 1,
                     }
                     for run in runs {
-                        // A copy that was made before the run ended is a prefix of the whole.
-                        if distinct.get(&run.id).is_none_or(|known| known.events < run.events) {
-                            distinct.insert(run.id.clone(), run);
+                        if distinct.get(&run.id).is_none_or(|known| run.supersedes(known)) {
+                            distinct.insert(run.id.clone(), Box::new(run));
                         }
                     }
                 }
@@ -140,7 +143,7 @@ fn gather<T: Sync>(
         }
     });
     // In a fixed order, so that the threads' timing changes no figure.
-    distinct.into_values().for_each(|run| fleet.add(run));
+    distinct.into_values().for_each(|run| fleet.add(*run));
     fleet.bundles.sort_by(|one, other| one.path.cmp(&other.path));
     for list in [&mut fleet.failed, &mut fleet.left_out] {
         list.sort();

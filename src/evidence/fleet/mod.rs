@@ -1,12 +1,18 @@
 //! One signed report over many bundles, or over this machine's sessions.
 
+mod breakdown;
+mod cells;
+mod chart;
 mod estimates;
 mod find;
 mod gather;
 mod ledger_summary;
 mod page;
+mod routes;
 mod run;
+mod run_list;
 mod sums;
+mod tables;
 pub mod terminal;
 mod write;
 

@@ -2,12 +2,31 @@
 
 use chrono::{DateTime, NaiveDate, Utc};
 
+use super::cells::Cells;
+use super::routes::RoutedUsage;
 use crate::evidence::event::{SessionStarted, Source, label};
 use crate::evidence::report::exceptions::Exception;
-use crate::evidence::report::{MemoryCounts, ModelTokens, Report};
-use crate::tokens::Factors;
+use crate::evidence::report::{MemoryCounts, Report};
+use crate::outcome::Reason;
 
 const UNKNOWN: &str = "(not recorded)";
+/// The facts that a CI job claims, and then two that the run itself records.
+pub const IDENTITY: [&str; 14] = [
+    "server",
+    "repository",
+    "repository_id",
+    "commit",
+    "ref",
+    "event",
+    "workflow",
+    "pipeline",
+    "attempt",
+    "job",
+    "merge_request",
+    "actor_id",
+    "base_commit",
+    "signer",
+];
 
 pub struct CountedRun {
     /// The session's id, the run's, and its start: neither a session's first run nor a rewind records an id.
@@ -16,6 +35,9 @@ pub struct CountedRun {
     pub events: u64,
     pub day: NaiveDate,
     pub repository: String,
+    pub forge: Option<String>,
+    /// In the order of `IDENTITY`.
+    pub identity: Cells,
     /// From the file of trusted signers, or else the run's first allowance.
     pub team: Option<String>,
     /// The number of the ledger's entry that reserved for the run.
@@ -25,25 +47,21 @@ pub struct CountedRun {
     pub exceptions: Vec<Exception>,
     pub total: u64,
     pub open_reservation: u64,
-    pub models: Vec<(ModelTokens, Option<Factors>)>,
+    pub usage: RoutedUsage,
     pub memory: MemoryCounts,
 }
 
 impl CountedRun {
     /// `report` covers one run.
     pub fn of(report: Report) -> Option<Self> {
-        let Report { chain, started, run, outcome, exceptions, tokens, memory, co2e, .. } = report;
+        let Report { chain, started, run, outcome, exceptions, tokens, memory, .. } = report;
         let (run, started) = (run?, started?);
-        let with_factors = |row: ModelTokens| {
-            let factors = co2e.factors.get(&row.provider).cloned();
-            (row, factors)
-        };
-        let mut models: Vec<_> = tokens.by_model.into_iter().map(with_factors).collect();
-        models.shrink_to_fit();
         Some(Self {
             events: chain.events,
             day: started.date_naive(),
             repository: run.repository().unwrap_or(UNKNOWN).to_owned(),
+            forge: run.forge(),
+            identity: identity(&run),
             team: None,
             ledger_entry: None,
             policy: policy(&run),
@@ -51,11 +69,40 @@ impl CountedRun {
             exceptions: Exception::all_in(&exceptions),
             total: tokens.totals.total,
             open_reservation: tokens.open_reservation,
-            models,
+            usage: RoutedUsage::of(&run, tokens.by_model),
             memory: memory.counts,
             id: (chain.session, run.run, started),
         })
     }
+
+    /// The id that `--resume` takes.
+    pub fn name(&self) -> &str {
+        self.id.1.as_deref().unwrap_or(&self.id.0)
+    }
+
+    /// Which of two copies of a run counts. One that was made before the run ended is a prefix of the whole, and only
+    /// a later run's bundle knows that a waiting call was approved.
+    pub fn supersedes(&self, copy: &Self) -> bool {
+        (self.events, !self.awaits_approval()) > (copy.events, !copy.awaits_approval())
+    }
+
+    /// A run that paused for an approval, and got it, left nothing undone.
+    pub fn is_unfinished(&self) -> bool {
+        let was_approved = self.reason == label(&Reason::ApprovalRequired) && !self.awaits_approval();
+        self.reason != label(&Reason::Completed) && !was_approved
+    }
+
+    fn awaits_approval(&self) -> bool {
+        self.exceptions.contains(&Exception::AwaitingApproval)
+    }
+}
+
+fn identity(run: &SessionStarted) -> Cells {
+    Cells::new(IDENTITY.map(|fact| match fact {
+        "base_commit" => run.base_commit.as_deref().unwrap_or_default(),
+        "signer" => run.signer.public_key.as_str(),
+        claimed => run.identity.get(claimed).map_or("", String::as_str),
+    }))
 }
 
 /// Names the settings in force. Folders are left out, as they differ between machines.

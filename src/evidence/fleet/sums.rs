@@ -6,13 +6,18 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::breakdown::{Breakdown, BreakdownRow};
 use super::estimates::{Cost, FleetCo2e};
+use super::routes::Place;
 use super::run::CountedRun;
+use super::run_list::RunList;
 use super::{LedgerSummary, Omitted, Period};
 use crate::evidence::event::{FORMAT_VERSION, Signer, Totals};
 use crate::evidence::journal::Chain;
 use crate::evidence::report::MemoryCounts;
 use crate::evidence::report::exceptions::Exception;
+
+const NO_TEAM: &str = "(no team)";
 
 /// The `report.json` that `counterfoil export` writes.
 #[derive(Debug, Serialize, JsonSchema)]
@@ -35,6 +40,7 @@ pub struct Fleet {
     pub cost: Cost,
     pub memory: MemoryCounts,
     pub co2e: FleetCo2e,
+    pub recipients: Vec<RecipientRow>,
     /// Absent unless the bundles came from an archive.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ledger: Option<LedgerSummary>,
@@ -46,6 +52,23 @@ pub struct Fleet {
     /// How many sound bundles hold no run of the period.
     pub outside_period: u64,
     pub bundles: Vec<CountedBundle>,
+    #[serde(skip)]
+    pub(super) run_list: RunList,
+    /// The forges on which each repository's name has been seen.
+    #[serde(skip)]
+    forges: BTreeMap<String, BTreeSet<Option<String>>>,
+}
+
+/// A host of a model.
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "Recipient")]
+pub struct RecipientRow {
+    pub host: String,
+    /// As the operator declared it.
+    pub jurisdiction: Option<String>,
+    /// The runs that were set to send to it, if only as a fallback.
+    pub runs: u64,
+    pub tokens: u64,
 }
 
 /// A sound bundle, and its runs of the period. Copies and resumed bundles repeat runs, so do not sum these.
@@ -77,17 +100,6 @@ pub struct RunCounts {
     pub by_reason: BTreeMap<String, u64>,
 }
 
-pub type Breakdown = BTreeMap<String, BreakdownRow>;
-
-#[derive(Debug, Default, Serialize, JsonSchema)]
-#[schemars(rename = "Group")]
-pub struct BreakdownRow {
-    /// A run that used two models counts under each.
-    pub runs: u64,
-    #[serde(flatten)]
-    pub totals: Totals,
-}
-
 #[derive(Debug, Default, Serialize, JsonSchema)]
 #[schemars(rename = "Tokens")]
 pub struct FleetTokens {
@@ -95,16 +107,21 @@ pub struct FleetTokens {
     pub totals: Totals,
     /// The upper bound of requests without a recorded result. No part of the totals.
     pub open_reservation: u64,
+    /// A name that occurs on several forges has a row for each, as `NAME (FORGE)`.
     pub by_repository: Breakdown,
+    pub by_team: Breakdown,
+    pub by_month: Breakdown,
     pub by_model: Breakdown,
     pub by_policy: Breakdown,
     pub by_day: Breakdown,
 }
 
 impl FleetTokens {
-    pub fn breakdowns(&self) -> [(&'static str, &Breakdown); 4] {
+    pub fn breakdowns(&self) -> [(&'static str, &Breakdown); 6] {
         [
             ("repository", &self.by_repository),
+            ("team", &self.by_team),
+            ("month", &self.by_month),
             ("model", &self.by_model),
             ("policy", &self.by_policy),
             ("day", &self.by_day),
@@ -128,20 +145,28 @@ impl Fleet {
             cost: Cost::default(),
             memory: MemoryCounts::default(),
             co2e: FleetCo2e::default(),
+            recipients: Vec::new(),
             ledger: None,
             failed: Vec::new(),
             left_out: Vec::new(),
             needing_newer: 0,
             outside_period: 0,
             bundles: Vec::new(),
+            run_list: RunList::default(),
+            forges: BTreeMap::new(),
         }
     }
 
     pub(super) fn add(&mut self, run: CountedRun) {
+        let models = run.usage.by_model();
+        let usage = || models.iter().map(|(row, _)| row);
+        run.usage.by_place().into_iter().for_each(|(place, tokens)| self.add_recipient(place, tokens));
+        let repository = self.row_of_repository(&run);
+
         let Self { runs, exceptions, tokens, cost, memory, co2e, .. } = self;
         runs.total += 1;
-        *runs.by_reason.entry(run.reason).or_default() += 1;
-        run.exceptions.into_iter().for_each(|exception| *exceptions.entry(exception).or_default() += 1);
+        *runs.by_reason.entry(run.reason.clone()).or_default() += 1;
+        run.exceptions.iter().for_each(|exception| *exceptions.entry(*exception).or_default() += 1);
         memory.writes += run.memory.writes;
         memory.reads += run.memory.reads;
         memory.trusts += run.memory.trusts;
@@ -149,24 +174,50 @@ impl Fleet {
         memory.expired += run.memory.expired;
         tokens.open_reservation = tokens.open_reservation.saturating_add(run.open_reservation);
 
-        let (mut whole, mut by_model) = (Totals::default(), BTreeMap::<_, Totals>::new());
-        for (row, factors) in run.models {
+        for (row, factors) in &models {
             let model = format!("{}/{}", row.provider, row.model);
-            whole.merge(&row.totals);
             tokens.totals.merge(&row.totals);
-            cost.add(&row);
-            co2e.add(&model, &row, factors, tokens.totals.total);
-            by_model.entry(model).or_default().merge(&row.totals);
+            cost.add(row);
+            co2e.add(&model, row, factors.cloned(), tokens.totals.total);
+            tokens.by_model.entry(model).or_default().add_run(std::iter::once(row));
         }
-        by_model.into_iter().for_each(|(model, totals)| count(&mut tokens.by_model, model, &totals));
-        count(&mut tokens.by_repository, run.repository, &whole);
-        count(&mut tokens.by_policy, run.policy, &whole);
-        count(&mut tokens.by_day, run.day.to_string(), &whole);
+        for (breakdown, name) in [
+            (&mut tokens.by_repository, repository),
+            (&mut tokens.by_team, run.team.as_deref().unwrap_or(NO_TEAM).to_owned()),
+            (&mut tokens.by_month, run.day.format("%Y-%m").to_string()),
+            (&mut tokens.by_policy, run.policy.clone()),
+            (&mut tokens.by_day, run.day.to_string()),
+        ] {
+            breakdown.entry(name).or_default().add_run(usage());
+        }
+        let mut whole = BreakdownRow::default();
+        whole.add_run(usage());
+        self.run_list.add(run, &whole);
     }
-}
 
-fn count(breakdown: &mut Breakdown, name: String, run: &Totals) {
-    let group = breakdown.entry(name).or_default();
-    group.runs += 1;
-    group.totals.merge(run);
+    /// A name stands alone until it occurs on a second forge. Then the first one's row is renamed too.
+    fn row_of_repository(&mut self, CountedRun { repository, forge, .. }: &CountedRun) -> String {
+        let on =
+            |forge: &Option<String>| format!("{repository} ({})", forge.as_deref().unwrap_or("forge not recorded"));
+        let (forges, rows) = (self.forges.entry(repository.clone()).or_default(), &mut self.tokens.by_repository);
+        if let Some(first) = forges.first().filter(|first| forges.len() == 1 && *first != forge)
+            && let Some(row) = rows.remove(repository)
+        {
+            rows.insert(on(first), row);
+        }
+        forges.insert(forge.clone());
+        if forges.len() == 1 { repository.clone() } else { on(forge) }
+    }
+
+    fn add_recipient(&mut self, place @ (host, jurisdiction): Place<'_>, tokens: u64) {
+        let rows = &mut self.recipients;
+        let at = rows.binary_search_by(|row| (row.host.as_str(), row.jurisdiction.as_deref()).cmp(&place));
+        let at = at.unwrap_or_else(|at| {
+            let (host, jurisdiction) = (host.to_owned(), jurisdiction.map(str::to_owned));
+            rows.insert(at, RecipientRow { host, jurisdiction, runs: 0, tokens: 0 });
+            at
+        });
+        rows[at].runs += 1;
+        rows[at].tokens = rows[at].tokens.saturating_add(tokens);
+    }
 }

@@ -25,6 +25,14 @@ pub fn render(fleet: &Fleet) -> String {
     if fleet.tokens.open_reservation > 0 {
         lines.push(format!("open reservations: up to {} more tokens", fleet.tokens.open_reservation));
     }
+    if let Some(ledger) = &fleet.ledger {
+        lines.push(format!(
+            "ledger: {} entries, {} never settled, tip {}",
+            ledger.entries,
+            ledger.open.len(),
+            text::inert_line(&ledger.tip, 80)
+        ));
+    }
     for (mark, list) in [("left out", &fleet.left_out), ("FAILED", &fleet.failed)] {
         let line = |path, cause| text::inert_line(&format!("{mark}: {path}: {cause}"), 2000);
         lines.extend(list.iter().map(|item| line(&item.path, &item.cause)));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::model::{Co2e, ModelTokens, TokenFigures};
-use crate::evidence::event::{Recipient, Totals, Usage};
+use crate::evidence::event::{Purpose, Recipient, Totals, Usage};
 use crate::tokens::{Factors, Rates};
 
 impl TokenFigures {
@@ -31,11 +31,14 @@ impl Co2e {
 
 impl ModelTokens {
     pub(super) fn new(usage: &Usage) -> Self {
-        let (provider, model, purpose) = (usage.provider.clone(), usage.model.clone(), usage.purpose);
-        Self { provider, model, purpose, totals: Totals::default(), cost: None, currency: None, wh: None, gco2e: None }
+        Self::unpriced(usage.provider.clone(), usage.model.clone(), usage.purpose, Totals::default())
     }
 
-    pub(super) fn price(&mut self, Recipient { prices, factors, .. }: &Recipient) {
+    pub fn unpriced(provider: String, model: String, purpose: Purpose, totals: Totals) -> Self {
+        Self { provider, model, purpose, totals, cost: None, currency: None, wh: None, gco2e: None }
+    }
+
+    pub fn price(&mut self, Recipient { prices, factors, .. }: &Recipient) {
         let amount = |rates: Option<Rates>| rates.map(|rates| rates.of(self.totals.tokens()));
         self.cost = amount(prices.as_ref().map(|prices| prices.rates));
         self.currency = prices.as_ref().map(|prices| prices.currency.clone());

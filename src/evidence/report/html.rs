@@ -46,7 +46,7 @@ impl RunPage<'_> {
         humantime::format_duration(std::time::Duration::from_millis(*milliseconds)).to_string()
     }
 
-    /// The outline of the spend as steps, in a box of 100 by 100 whose top is the budget, or the spend if that is more.
+    /// The outline of the spend as steps, in a box of 100 by 100 whose top is `chart_top`.
     fn spend_outline(&self) -> String {
         let steps = &self.report.tokens.charged_so_far;
         let step = |(done, charged): (usize, &u64)| {
@@ -59,9 +59,30 @@ impl RunPage<'_> {
         format!("M0 {:.2}H100", self.height(self.report.tokens.budget.unwrap_or(0)))
     }
 
-    fn height(&self, tokens: u64) -> f64 {
+    /// Beside a budget of more than four times its size, the spend would be a flat line.
+    fn is_budget_in_chart(&self) -> bool {
         let spend = &self.report.tokens;
-        100.0 - tokens as f64 * 100.0 / spend.totals.charged.max(spend.budget.unwrap_or(0)).max(1) as f64
+        spend.budget.is_some_and(|budget| budget <= spend.totals.charged.saturating_mul(4))
+    }
+
+    fn chart_top(&self) -> u64 {
+        let spend = &self.report.tokens;
+        spend.totals.charged.max(spend.budget.filter(|_| self.is_budget_in_chart()).unwrap_or(0)).max(1)
+    }
+
+    fn height(&self, tokens: u64) -> f64 {
+        100.0 - tokens as f64 * 100.0 / self.chart_top() as f64
+    }
+
+    /// With its forge, as the CI job claimed them.
+    fn repository(&self) -> Option<(&str, Option<String>)> {
+        let run = self.report.run.as_ref()?;
+        Some((run.repository()?, run.forge()))
+    }
+
+    fn earlier_ending(&self, index: &usize) -> String {
+        let reason = self.report.earlier_reasons.get(*index).copied().flatten();
+        reason.map_or("interrupted".to_owned(), |reason| wording::words(&reason))
     }
 
     fn percent(&self, part: &u64, whole: &u64) -> u64 {

@@ -41,6 +41,9 @@ pub struct Report {
     /// For each of `runs()`, the earliest and the latest time of its events.
     #[serde(skip)]
     pub run_times: Vec<RangeInclusive<DateTime<Utc>>>,
+    /// How each of `earlier_runs` ended; null for one that was interrupted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub earlier_reasons: Vec<Option<Reason>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub approvals: Vec<Approval>,
     pub tokens: TokenFigures,
@@ -105,6 +108,8 @@ pub struct Exceptions {
     pub awaiting_approval: usize,
     pub limit: Option<Reason>,
     pub tokens_over_budget: u64,
+    /// The runs of the session whose end was never recorded.
+    pub interrupted: usize,
     pub sandbox_off: bool,
     pub network_open: bool,
     pub connections_refused: u64,

@@ -106,7 +106,7 @@ pub fn of(report: &Report) -> [Table; 3] {
 
 /// Puts an apostrophe wherever a spreadsheet could see a formula start. That includes after `;`, a tab or a line
 /// break, where one with another separator starts a new cell.
-fn inert_cell(text: String) -> String {
+pub fn inert_cell(text: String) -> String {
     if text.parse::<i64>().is_ok() {
         return text;
     }

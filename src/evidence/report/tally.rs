@@ -37,6 +37,7 @@ pub struct Tally {
     run: Option<SessionStarted>,
     earlier_runs: Vec<SessionStarted>,
     run_times: Vec<RangeInclusive<DateTime<Utc>>>,
+    earlier_reasons: Vec<Option<Reason>>,
     approvals: Vec<Approval>,
     /// How many rows of `by_model` belong to runs that are over.
     priced: usize,
@@ -91,6 +92,7 @@ impl Tally {
         match payload {
             Payload::SessionStarted(run) => {
                 self.price_run();
+                self.earlier_reasons.extend(self.run.is_some().then_some(self.outcome.reason));
                 self.earlier_runs.extend(self.run.replace(*run));
                 (self.ended, self.outcome, self.limit, self.changes, self.files_left_out) = Default::default();
                 (self.basis, self.unconfirmed, self.secrets_kept_out) = Default::default();
@@ -262,7 +264,9 @@ impl Tally {
         };
         let noted = |concern| self.changes_noted.as_ref().map_or(0, |noted| noted.count(concern));
         let refused_connections = self.connections.values().filter(|row| row.connection.refused.is_some());
+        let reasons = self.earlier_reasons.iter().copied().chain(facts.map(|_| outcome.reason));
         let exceptions = Exceptions {
+            interrupted: reasons.filter(Option::is_none).count(),
             denied: refused(Verdict::Deny, ToolStatus::Denied),
             awaiting_approval: refused(Verdict::Ask, ToolStatus::ApprovalRequired).saturating_sub(self.approvals.len()),
             limit: self.limit,
@@ -298,6 +302,7 @@ impl Tally {
             run,
             earlier_runs: self.earlier_runs,
             run_times: self.run_times,
+            earlier_reasons: self.earlier_reasons,
             approvals: self.approvals,
             tokens,
             memory: self.memory,

@@ -75,6 +75,17 @@ pub fn grouped(number: &u64) -> String {
     groups.join(",")
 }
 
+/// Rounding never turns a part into none or all.
+pub fn share(part: &u64, whole: &u64) -> String {
+    match *part as f64 * 100.0 / (*whole).max(1) as f64 {
+        _ if *part == 0 => "0%".to_owned(),
+        _ if part == whole => "100%".to_owned(),
+        ..0.1 => "under 0.1%".to_owned(),
+        percent if part < whole => format!("{:.1}%", percent.min(99.9)),
+        percent => format!("{percent:.1}%"),
+    }
+}
+
 /// Two significant digits: the factors justify no more.
 pub fn rough(figure: f64) -> f64 {
     format!("{figure:.1e}").parse().unwrap_or(figure)

@@ -17,7 +17,7 @@ use crate::evidence::signing::timestamp::{Authorities, Timestamp};
 use crate::evidence::signing::{PublicKey, SignatureError, sha256};
 
 impl Inventory {
-    fn file(&self, name: &str) -> Result<&[u8], String> {
+    pub(super) fn file(&self, name: &str) -> Result<&[u8], String> {
         self.files.get(name).map(Vec::as_slice).ok_or_else(|| format!("{name} is missing"))
     }
 
@@ -130,7 +130,8 @@ impl Inventory {
         authorities: Option<&Authorities>,
     ) -> Result<(Option<DateTime<Utc>>, String), String> {
         let Some(reply) = self.files.get(TIMESTAMP) else {
-            let demanded = || "the bundle has no timestamp; a run gets one with --timestamp-url".to_owned();
+            let demanded =
+                || "the bundle has no timestamp; a run or an export gets one with --timestamp-url".to_owned();
             return authorities.map_or_else(|| Ok((None, format!("{TIMESTAMP} is absent"))), |_| Err(demanded()));
         };
         let problem = |error| format!("{TIMESTAMP} {error}");

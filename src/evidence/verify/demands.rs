@@ -19,13 +19,10 @@ pub struct Demands {
 }
 
 impl Demands {
-    pub(super) fn is_empty(&self) -> bool {
-        let Self { policy_digests, commit, patch_sha256, authorities, signers } = self;
-        policy_digests.is_empty()
-            && commit.is_none()
-            && patch_sha256.is_none()
-            && authorities.is_none()
-            && signers.is_none()
+    /// A fleet report can meet a demand for a timestamp, and no other.
+    pub(super) fn ask_nothing_of_a_run(&self) -> bool {
+        let Self { policy_digests, commit, patch_sha256, authorities: _, signers } = self;
+        policy_digests.is_empty() && commit.is_none() && patch_sha256.is_none() && signers.is_none()
     }
 
     /// `report` is absent if only a newer release understands the journal.

@@ -6,19 +6,34 @@ use super::demands::Demands;
 use super::inventory::Inventory;
 use super::verification::{Check, CheckName, CheckResult, Summary, Verification};
 use crate::evidence::bundle::attachments::ATTACHMENTS;
-use crate::evidence::bundle::layout::{FLEET_KIND, REPORT, has_entry};
+use crate::evidence::bundle::attestation::StoredStatement;
+use crate::evidence::bundle::fleet_attestation::FleetFacts;
+use crate::evidence::bundle::layout::{ATTESTATION, FLEET_KIND, REPORT, has_entry};
 use crate::evidence::signing::PublicKey;
 
 /// None if `dir` does not claim to be a fleet report.
 pub fn verify_fleet_report(dir: &Path, keys: &[PublicKey], demands: &Demands) -> Option<Verification> {
     let report = Inventory::read(dir).ok()?;
     report.signed_comment().ok().filter(|comment| comment.split(' ').next() == Some(FLEET_KIND))?;
-    let signer = report.signer(keys).map(|key| format!("signed by {}", key.line()));
+    let signer = report.signer(keys);
     let files = report.listed_files();
-    let summary = Summary { intact: files.is_ok(), signer_trusted: signer.is_ok(), ..Summary::default() };
-    let mut results =
-        vec![(CheckName::Signer, signer), (CheckName::Files, files), (CheckName::Fleet, contents(&report))];
-    if !demands.is_empty() {
+    let facts = report.file(REPORT).and_then(FleetFacts::read);
+    let attested = attestation(&report, &facts, signer.as_ref().ok().copied());
+    let timestamp = report.timestamp(demands.authorities.as_ref());
+    let summary = Summary {
+        intact: files.is_ok() && attested.is_ok(),
+        signer_trusted: signer.is_ok(),
+        time_attested: timestamp.as_ref().ok().and_then(|(time, _)| *time).filter(|_| attested.is_ok()),
+        ..Summary::default()
+    };
+    let mut results = vec![
+        (CheckName::Signer, signer.map(|key| format!("signed by {}", key.line()))),
+        (CheckName::Files, files),
+        (CheckName::Attestation, attested),
+        (CheckName::Timestamp, timestamp.map(|(_, detail)| detail)),
+        (CheckName::Fleet, facts.and_then(|facts| contents(&report, &facts))),
+    ];
+    if !demands.ask_nothing_of_a_run() {
         results.push((
             CheckName::Demands,
             Err("a fleet report meets no demand on a run; give that run's bundle".to_owned()),
@@ -35,15 +50,19 @@ pub fn verify_fleet_report(dir: &Path, keys: &[PublicKey], demands: &Demands) ->
     })
 }
 
-fn contents(report: &Inventory) -> CheckResult {
+fn attestation(report: &Inventory, facts: &Result<FleetFacts, String>, signer: Option<&PublicKey>) -> CheckResult {
+    // The first reports had none. Removing one fails the check of the files, since the signed list names it.
+    if !report.files.contains_key(ATTESTATION) {
+        return Ok(format!("{ATTESTATION} is absent"));
+    }
+    facts.as_ref().map_err(String::clone)?.check(&StoredStatement::read(&report.files, signer)?, &report.files)
+}
+
+fn contents(report: &Inventory, facts: &FleetFacts) -> CheckResult {
     // A job that expects a run's bundle would take these for signed.
     let is_beside = |name: &&str| report.beside.as_ref().is_some_and(|dir| has_entry(dir, name));
     if let Some(name) = ATTACHMENTS.iter().map(|attachment| attachment.name).find(is_beside) {
         return Err(format!("{name} lies beside a fleet report, which does not sign it; move it away"));
     }
-    let stored = report.stored_report()?;
-    match (stored["runs"]["total"].as_u64(), stored["failed"].as_array()) {
-        (Some(runs), Some(failed)) => Ok(format!("runs counted: {runs}; bundles that failed: {}", failed.len())),
-        _ => Err(format!("{REPORT} is not a fleet report")),
-    }
+    Ok(format!("runs counted: {}; bundles that failed: {}", facts.runs.total, facts.failed.len()))
 }

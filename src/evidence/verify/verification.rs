@@ -26,6 +26,12 @@ pub struct Verification {
 }
 
 impl Verification {
+    /// For a bundle that could not even be opened.
+    pub fn unopened(problem: String) -> Self {
+        let checks = vec![Check::new(CheckName::Files, Err(problem))];
+        Self { ok: false, chain: None, reason: None, summary: Summary::default(), checks, report: None }
+    }
+
     /// Adds a check that needs more than the bundle. It is made only if all others hold.
     pub fn demand<E>(
         &mut self,

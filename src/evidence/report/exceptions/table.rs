@@ -24,6 +24,7 @@ pub enum Exception {
     Denied,
     AwaitingApproval,
     Limit,
+    Interrupted,
     Unconfirmed,
     ServersLost,
     Sensitive,
@@ -157,7 +158,7 @@ pub(super) const ROWS: &[Row] = &[
         count: |found| found.awaiting_approval as u64,
         in_report: InReport::Counted("Actions that needed approval", "They did not run."),
         in_summary: InSummary::Count { place: 2, text: "Calls that needed approval" },
-        in_fleet: ("Actions needed approval", "A later run may have had it."),
+        in_fleet: ("Actions needed approval", "No later run that was read had it."),
     },
     Row {
         exception: Exception::Limit,
@@ -169,6 +170,14 @@ pub(super) const ROWS: &[Row] = &[
         }),
         in_summary: InSummary::Fact { place: 6, text: "A limit stopped the run, so the work may be unfinished" },
         in_fleet: ("A limit stopped the work", "It may be unfinished."),
+    },
+    Row {
+        exception: Exception::Interrupted,
+        severity: Severity::Warning,
+        count: |found| found.interrupted as u64,
+        in_report: InReport::Counted("Interrupted runs", "Their last action may have no recorded result."),
+        in_summary: InSummary::Count { place: 6, text: "Runs of the session that were interrupted" },
+        in_fleet: ("The work was interrupted", "Its last action may have no recorded result."),
     },
     Row {
         exception: Exception::Unconfirmed,
