@@ -8,6 +8,7 @@
 //!
 //! A run only reads objects and creates new ones.
 
+mod audit;
 mod booking;
 mod bundles;
 mod cloud;
@@ -15,6 +16,7 @@ mod grant;
 mod ledger;
 mod store;
 
+pub use audit::Audit;
 pub use booking::{Applicant, Booking, covering};
 pub use ledger::Ledger;
 pub use store::Store;

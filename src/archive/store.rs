@@ -4,10 +4,10 @@ use std::error::Error as _;
 use std::fs;
 
 use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use futures_util::{StreamExt, TryStreamExt};
 use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 
 use super::{cloud, failure};
@@ -82,7 +82,8 @@ impl Store {
     pub async fn files_below(&self, folder: &str, most: usize) -> Result<Vec<(String, u64)>, Failure> {
         let listed = self.objects.list(Some(&Path::from(folder))).take(most).try_collect::<Vec<_>>().await;
         let listed = listed.map_err(|error| self.failed("list", folder, &error))?;
-        let named = |object: &ObjectMeta| Some(object.location.as_ref().strip_prefix(folder)?.strip_prefix('/')?.to_owned());
+        let named =
+            |object: &ObjectMeta| Some(object.location.as_ref().strip_prefix(folder)?.strip_prefix('/')?.to_owned());
         Ok(listed.iter().filter_map(|object| Some((named(object)?, object.size))).collect())
     }
 

@@ -27,7 +27,8 @@ pub struct Allowance {
 
 impl Allowance {
     pub fn covers(&self, repository: Option<&str>) -> bool {
-        let matches = |pattern: &RepositoryPattern| repository.map_or(pattern.is_universal(), |name| pattern.matches(name));
+        let matches =
+            |pattern: &RepositoryPattern| repository.map_or(pattern.is_universal(), |name| pattern.matches(name));
         self.repositories.as_ref().is_none_or(|patterns| patterns.iter().any(matches))
     }
 

@@ -31,7 +31,7 @@ pub fn killed_run(job: &Job, repository: &str, args: &[&str]) {
     let model = Model::for_every_request(move |_| {
         let (release, wait) = std::sync::mpsc::channel::<()>();
         waiting.send(release).unwrap();
-        Response::stream(move |_| Ok(wait.recv().unwrap_or_default()))
+        Response::stream(move |_| wait.recv().or(Ok(())))
     });
     let mut child = run_in(job, repository, &model, args).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     wait_until(|| !model.requests().is_empty());
@@ -74,7 +74,8 @@ fn runs_share_an_allowance_until_it_is_spent_and_each_leaves_its_bundle() {
 
 #[test]
 fn a_killed_run_stays_charged_until_a_recorded_act_frees_it() {
-    let job = with_archive(&(allowance("all", "tokens = \"40k\"\nperiod = \"Day\"") + &allowance("wide", "tokens = \"9m\"")));
+    let job =
+        with_archive(&(allowance("all", "tokens = \"40k\"\nperiod = \"Day\"") + &allowance("wide", "tokens = \"9m\"")));
     killed_run(&job, "a/b", &[]);
     let model = Model::script([Reply::done()]);
     let refused = Run::of(&mut run_in(&job, "a/b", &model, &[]));
@@ -82,7 +83,11 @@ fn a_killed_run_stays_charged_until_a_recorded_act_frees_it() {
     assert!(model.requests().is_empty());
     assert_eq!(overview(&job)["open"][0]["reservation"], 1);
 
-    let release = |number| job.cli(&[&["allowances", "--release", number, "--reason", "lost", "--by", "ops", "--yes"][..], &SHARED].concat());
+    let release = |number| {
+        job.cli(
+            &[&["allowances", "--release", number, "--reason", "lost", "--by", "ops", "--yes"][..], &SHARED].concat(),
+        )
+    };
     assert_eq!(release("2").says("has already settled").code, 1);
     assert_eq!(release("3").says("is no reservation").code, 1);
     assert_eq!(release("1").code, 0);
@@ -169,14 +174,20 @@ fn one_state_of_a_session_is_resumed_once_across_machines_and_charged_once() {
     let on_machine = |machine: &str, args: &[&str]| {
         let model = Model::script([Reply::done()]);
         let mut command = job.agent(&model, &[&SHARED, args].concat());
-        command.env("XDG_DATA_HOME", job.root.join(machine)).env("COUNTERFOIL_SIGNING_KEY", job.root.join("keys/counterfoil.key"));
+        command
+            .env("XDG_DATA_HOME", job.root.join(machine))
+            .env("COUNTERFOIL_SIGNING_KEY", job.root.join("keys/counterfoil.key"));
         Run::of(&mut command)
     };
     on_machine("one", &["--details", "--export", "../first"]).ended("completed", 0);
     // A resume that cannot start leaves the state free.
     on_machine("two", &["--resume", "../first", "--findings", "--policy", "../absent.toml"]).ended("error", 1);
     let second = on_machine("three", &["--resume", "../first"]);
-    let (total, winner) = (second.ended("completed", 0)["charged"].as_f64(), &second.payloads("SessionStarted")[0]["run"]);
-    on_machine("four", &["--resume", "../first"]).says(winner.as_str().unwrap()).says("already gone on").ended("error", 1);
+    let (total, winner) =
+        (second.ended("completed", 0)["charged"].as_f64(), &second.payloads("SessionStarted")[0]["run"]);
+    on_machine("four", &["--resume", "../first"])
+        .says(winner.as_str().unwrap())
+        .says("already gone on")
+        .ended("error", 1);
     assert_eq!(overview(&job)["allowances"][0]["spent"].as_f64(), total);
 }

@@ -15,7 +15,9 @@ fn organisation() -> Job {
     let signer = |team: &str| {
         job.cli(&["key", "generate", "--out", &format!("../{team}")]);
         let key = job.read(&format!("../{team}/counterfoil.pub")).lines().last().unwrap().to_owned();
-        format!("[[signers]]\nname = \"{team}\"\nteam = \"{team}\"\nkey = \"{key}\"\nrepositories = [\"{team}/*\"]\nsince = 2020-01-01\n")
+        format!(
+            "[[signers]]\nname = \"{team}\"\nteam = \"{team}\"\nkey = \"{key}\"\nrepositories = [\"{team}/*\"]\nsince = 2020-01-01\n"
+        )
     };
     job.write("../signers.toml", KEYS.map(signer).concat());
     job
@@ -28,7 +30,8 @@ fn key_of(job: &Job, team: &str) -> std::path::PathBuf {
 /// Gives the run's id.
 fn run(job: &Job, team: &str, repository: &str) -> String {
     let model = Model::script([Reply::done()]);
-    let run = Run::of(run_in(job, repository, &model, &["--details"]).env("COUNTERFOIL_SIGNING_KEY", key_of(job, team)));
+    let run =
+        Run::of(run_in(job, repository, &model, &["--details"]).env("COUNTERFOIL_SIGNING_KEY", key_of(job, team)));
     run.ended("completed", 0);
     run.events()[0]["session"].as_str().unwrap().to_owned()
 }
@@ -44,7 +47,8 @@ fn export(job: &Job, out: &str, args: &[&str]) -> (Run, Value) {
 #[track_caller]
 fn assert_fails(job: &Job, args: &[&str], path: &str, cause: &str) {
     let (run, report) = export(job, "../report", args);
-    let names = |item: &Value| item["path"].as_str().unwrap().contains(path) && item["cause"].as_str().unwrap().contains(cause);
+    let names =
+        |item: &Value| item["path"].as_str().unwrap().contains(path) && item["cause"].as_str().unwrap().contains(cause);
     assert!(run.code == 6 && report["failed"].as_array().unwrap().iter().any(names), "{path}: {cause}\n{}", run.stdout);
 }
 
@@ -101,7 +105,8 @@ fn a_key_signs_neither_runs_nor_acts_for_another_teams_repository() {
     killed_run(&job, "payments/api", &[]);
     assert_fails(&job, &[], "ledger/000000000003", "no trusted signer");
     assert_fails(&job, &[], "runs/", "killed or is still running");
-    let mut release = job.command(&[&["allowances", "--release", "3", "--reason", "<b>", "--by", "x", "--yes"][..], &SHARED].concat());
+    let mut release = job
+        .command(&[&["allowances", "--release", "3", "--reason", "<b>", "--by", "x", "--yes"][..], &SHARED].concat());
     assert_eq!(Run::of(release.env("COUNTERFOIL_SIGNING_KEY", key_of(&job, "shop"))).code, 0);
     assert_fails(&job, &[], "ledger/000000000004", "may not sign for payments/api");
 }
@@ -122,7 +127,12 @@ fn a_ledger_that_was_cut_or_rewritten_does_not_continue_the_last_report() {
 
     job.sh("echo >>../earlier/evidence/report.json");
     let from = format!("file://{}/archive", job.root.display());
-    assert_eq!(job.cli(&[&["export", "--from", &from, "--out", "../other"][..], &continues].concat()).says("does not hold").code, 6);
+    assert_eq!(
+        job.cli(&[&["export", "--from", &from, "--out", "../other"][..], &continues].concat())
+            .says("does not hold")
+            .code,
+        6
+    );
 }
 
 #[test]
@@ -131,7 +141,10 @@ fn a_run_without_the_organisations_policy_or_with_a_look_alike_is_an_exception()
     job.write("../policy.toml", "[organisation]\nid = \"acme\"\nversion = 1");
     for owner in ["organisation", "imitator"] {
         job.cli(&["key", "generate", "--out", &format!("../{owner}")]);
-        assert_eq!(job.cli(&["policy", "sign", "../policy.toml", "--key", &format!("../{owner}/counterfoil.key")]).code, 0);
+        assert_eq!(
+            job.cli(&["policy", "sign", "../policy.toml", "--key", &format!("../{owner}/counterfoil.key")]).code,
+            0
+        );
         let model = Model::script([Reply::done()]);
         let mut command = run_in(&job, "shop/web", &model, &[]);
         command.env("COUNTERFOIL_SIGNING_KEY", key_of(&job, "shop")).env("COUNTERFOIL_ORG_POLICY", "../policy.toml");

@@ -106,7 +106,8 @@ impl<'a> History<'a> {
                 let more = if runs.len() > 3 { format!(" and {} more", runs.len() - 3) } else { String::new() };
                 self.tell(entry, &format!("{by} erased content of run {named}{more}: {reason}"));
                 let mut erase = |run| {
-                    let place = *self.places.get(run).ok_or_else(|| format!("erases run {run}, which never reserved"))?;
+                    let place =
+                        *self.places.get(run).ok_or_else(|| format!("erases run {run}, which never reserved"))?;
                     self.acted_on(entry, place).map(|booked| booked.is_erased = true)
                 };
                 runs.iter().map(&mut erase).fold(Ok(()), Result::and)
@@ -127,7 +128,17 @@ impl<'a> History<'a> {
         };
         self.places.insert(run.clone(), self.booked.len());
         let (number, at, digest) = (entry.number, entry.at, digest.to_owned());
-        self.booked.push(Booked { number, run, digest, at, terms, grant, settled: None, released: None, is_erased: false });
+        self.booked.push(Booked {
+            number,
+            run,
+            digest,
+            at,
+            terms,
+            grant,
+            settled: None,
+            released: None,
+            is_erased: false,
+        });
         admitted
     }
 
@@ -140,7 +151,8 @@ impl<'a> History<'a> {
         if booked.settled.is_some() {
             return Err(format!("settles run {} a second time", booked.run));
         }
-        booked.settled = Some(Settled { number: entry.number, head, used, attachments: attachments.into_iter().collect() });
+        booked.settled =
+            Some(Settled { number: entry.number, head, used, attachments: attachments.into_iter().collect() });
         let is_same = booked.terms.allowances.iter().map(Cover::account).eq(accounts);
         is_same.then_some(()).ok_or_else(|| format!("charges other allowances than run {} reserved from", booked.run))
     }
@@ -191,11 +203,14 @@ impl<'a> History<'a> {
 fn check_sums(mut standing: Standing, entry: &Entry) -> Result<(), String> {
     if let Act::Reserve(Reservation { grant, currency, allowances, .. }) = &entry.act {
         let today = entry.at.date_naive().to_string();
-        let fits = Grant::decide(*grant, currency.as_deref(), allowances, &standing).is_ok_and(|due| due.amounts == *grant);
+        let fits =
+            Grant::decide(*grant, currency.as_deref(), allowances, &standing).is_ok_and(|due| due.amounts == *grant);
         if !fits || allowances.iter().any(|cover| !today.starts_with(&cover.period)) {
             return Err("grants more than its allowances had left".to_owned());
         }
     }
     standing.apply(entry.number, entry.at, &entry.act);
-    (standing == entry.standing).then_some(()).ok_or("has totals that do not follow from the entries before it".to_owned())
+    (standing == entry.standing)
+        .then_some(())
+        .ok_or("has totals that do not follow from the entries before it".to_owned())
 }

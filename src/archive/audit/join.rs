@@ -27,7 +27,8 @@ pub fn check(booked: &Booked, dir: &Path, report: &Report, journal: &[u8]) -> Re
     // The bundle's signature pins what these files hold, but allows for their erasure.
     let size = |name: &str| dir.join(name).symlink_metadata().ok().map(|file| file.len());
     let archived = |name: &str| settled.attachments.iter().find(|(its, _)| its == name).map(|(_, size)| *size);
-    let lost = ATTACHMENTS.iter().map(|file| file.name).find(|name| archived(name).is_some_and(|it| size(name) != Some(it)));
+    let lost =
+        ATTACHMENTS.iter().map(|file| file.name).find(|name| archived(name).is_some_and(|it| size(name) != Some(it)));
     match lost.filter(|_| !booked.is_erased) {
         Some(name) => Err(format!("lost all or part of {name}, and the ledger records no erasure")),
         None => Ok(()),
@@ -37,14 +38,23 @@ pub fn check(booked: &Booked, dir: &Path, report: &Report, journal: &[u8]) -> Re
 /// Why a run that has reserved is not accounted for in full, if it is not.
 pub fn gap(booked: &Booked, has_bundle: bool) -> Option<String> {
     let of = booked.terms.repository.as_ref().map(|name| format!(" for {name}")).unwrap_or_default();
-    let reserved = format!("entry {} reserved {} tokens{of} at {}", booked.number, booked.grant.tokens, booked.at.format("%F %T UTC"));
+    let reserved = format!(
+        "entry {} reserved {} tokens{of} at {}",
+        booked.number,
+        booked.grant.tokens,
+        booked.at.format("%F %T UTC")
+    );
     Some(match (has_bundle, &booked.settled, booked.released) {
         (true, None, None) => format!(
             "its settlement is missing: {reserved}. If no entry was deleted, `counterfoil archive add` settles it"
         ),
         (true, ..) => return None,
-        (false, Some(settled), _) => format!("its bundle is missing: {reserved}, and entry {} settled it", settled.number),
-        (false, None, Some(entry)) => format!("it was killed and left no bundle: {reserved}, and entry {entry} freed them"),
+        (false, Some(settled), _) => {
+            format!("its bundle is missing: {reserved}, and entry {} settled it", settled.number)
+        }
+        (false, None, Some(entry)) => {
+            format!("it was killed and left no bundle: {reserved}, and entry {entry} freed them")
+        }
         (false, None, None) => format!("its bundle is missing, so it was killed or is still running: {reserved}"),
     })
 }

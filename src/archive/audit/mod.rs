@@ -5,6 +5,7 @@ mod join;
 mod reader;
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::thread;
 
@@ -13,7 +14,8 @@ use tokio::runtime::Runtime;
 use self::history::{Booked, History};
 use self::reader::Reader;
 use super::{Store, bundles, failure, ledger};
-use crate::evidence::fleet::{self, Fleet, LedgerSummary, Omitted, Progress, Reading, Scrutiny};
+use crate::evidence::LedgerTip;
+use crate::evidence::fleet::{self, Fleet, LedgerSummary, Omitted, Progress, Scrutiny};
 use crate::evidence::ledger::Link;
 use crate::host::Host;
 use crate::outcome::Failure;
@@ -21,16 +23,11 @@ use crate::outcome::Failure;
 /// How many entries are read at once. A larger gap in the numbers is named as a whole.
 const BATCH: usize = 1024;
 
-/// Where an earlier report left the ledger.
-pub struct EarlierTip {
-    pub entries: u64,
-    pub digest: String,
-}
-
 pub struct Audit<'a> {
     pub store: &'a Store,
     pub scrutiny: &'a Scrutiny,
-    pub continues: Option<EarlierTip>,
+    /// Where an earlier report left the ledger.
+    pub continues: Option<LedgerTip>,
 }
 
 impl Audit<'_> {
@@ -55,7 +52,10 @@ impl Audit<'_> {
             }
             fleet.failed.extend(join::gap(booked, has_bundle).map(|cause| omitted(&booked.run, cause)));
             if booked.settled.is_none() && booked.released.is_none() {
-                open.push(omitted(&booked.run, format!("entry {} holds {} tokens", booked.number, booked.grant.tokens)));
+                open.push(omitted(
+                    &booked.run,
+                    format!("entry {} holds {} tokens", booked.number, booked.grant.tokens),
+                ));
             }
             present.extend(has_bundle.then_some(booked));
         }
@@ -78,7 +78,7 @@ impl Audit<'_> {
             let bundle = outage.get().cloned().map_or_else(|| reader.bundle(&booked.run), Err);
             let bundle = bundle.map_err(|failure| outage.get_or_init(|| failure).clone())??;
             let joins = |report: &_, journal: &_| join::check(booked, &bundle.dir, report, journal);
-            self.scrutiny.read(&bundle.dir, joins).map(|reading: Reading| reading.last_run_on(booked.at.date_naive()))
+            self.scrutiny.read(&bundle.dir, joins).map(|reading| reading.with_last_run_on(booked.at.date_naive()))
         };
         let fleet = fleet::gather(fleet, &present, |booked| place(&booked.run), reader.threads(), read, progress);
         outage.into_inner().map_or(Ok(fleet), Err)
@@ -104,12 +104,16 @@ impl Audit<'_> {
         for batch in numbers.chunks(BATCH) {
             for (number, link) in batch.iter().zip(read_entries(reader, batch)?) {
                 let Some(link) = link.map_err(|cause| history.fault(*number, cause)).ok() else { continue };
-                is_continued |= self.continues.as_ref().is_some_and(|it| it.entries == *number && it.digest == link.digest);
+                is_continued |=
+                    self.continues.as_ref().is_some_and(|it| it.entries == *number && it.tip == link.digest);
                 history.follow(link);
             }
         }
         if let Some(earlier) = self.continues.as_ref().filter(|_| !is_continued) {
-            history.fault(earlier.entries, "is not the entry at which the earlier report ended: the ledger was cut or rewritten");
+            history.fault(
+                earlier.entries,
+                "is not the entry at which the earlier report ended: the ledger was cut or rewritten",
+            );
         }
         Ok((history, is_continued))
     }
@@ -123,7 +127,10 @@ fn read_entries(reader: &Reader<'_>, numbers: &[u64]) -> Result<Vec<Result<Link,
     thread::scope(|scope| {
         let shares = numbers.chunks(numbers.len().div_ceil(reader.threads()));
         let workers: Vec<_> = shares.map(|share| scope.spawn(|| share.iter().map(read).collect::<Vec<_>>())).collect();
-        workers.into_iter().flat_map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+        workers
+            .into_iter()
+            .flat_map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
     })
 }
 
@@ -132,10 +139,10 @@ fn is_litter(name: &str) -> bool {
     name == ".DS_Store" || name.starts_with("._")
 }
 
-fn place(run: &str) -> String {
-    format!("{}/{run}", bundles::FOLDER)
+fn place(run: &str) -> PathBuf {
+    format!("{}/{run}", bundles::FOLDER).into()
 }
 
 fn omitted(run: &str, cause: impl ToString) -> Omitted {
-    Omitted::new(place(run).as_ref(), cause)
+    Omitted::new(&place(run), cause)
 }

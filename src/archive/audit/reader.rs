@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::thread;
 
 use futures_util::future::try_join_all;
 use tempfile::TempDir;
@@ -11,6 +10,7 @@ use tokio::runtime::Runtime;
 use crate::archive::ledger::entry_name;
 use crate::archive::{Store, bundles, failure};
 use crate::config::ArchiveAddress;
+use crate::evidence::fleet::cores;
 use crate::evidence::ledger::MAX_ENTRY_BYTES;
 use crate::outcome::Failure;
 use crate::text;
@@ -38,7 +38,7 @@ impl Reader<'_> {
     }
 
     pub fn threads(&self) -> usize {
-        self.folder().map_or(THREADS_FOR_A_BUCKET, |_| thread::available_parallelism().map_or(1, usize::from))
+        self.folder().map_or(THREADS_FOR_A_BUCKET, |_| cores())
     }
 
     pub fn names(&self, folder: &str) -> Result<Vec<String>, Failure> {
@@ -52,9 +52,11 @@ impl Reader<'_> {
             let bytes = self.runtime.block_on(self.store.read(&name, MAX_ENTRY_BYTES))?;
             return Ok(bytes.map(Vec::from).ok_or_else(|| "is missing".to_owned()));
         };
-        Ok(text::read_regular_as_it_is(&folder.join(name), MAX_ENTRY_BYTES).map(String::into_bytes).map_err(|cause| match cause.kind() {
-            std::io::ErrorKind::NotFound => "is missing".to_owned(),
-            _ => format!("cannot be read: {cause}"),
+        Ok(text::read_regular_as_it_is(&folder.join(name), MAX_ENTRY_BYTES).map(String::into_bytes).map_err(|cause| {
+            match cause.kind() {
+                std::io::ErrorKind::NotFound => "is missing".to_owned(),
+                _ => format!("cannot be read: {cause}"),
+            }
         }))
     }
 
@@ -70,13 +72,20 @@ impl Reader<'_> {
         }
         let read = files.iter().map(async |(name, size)| self.store.read(&format!("{prefix}/{name}"), *size).await);
         let contents = self.runtime.block_on(try_join_all(read))?;
-        let no_room = |cause| failure(format!("cannot copy a bundle to {}: {cause}; set TMPDIR", self.temp_dir.display()));
+        let no_room =
+            |cause| failure(format!("cannot copy a bundle to {}: {cause}; set TMPDIR", self.temp_dir.display()));
         let copy = tempfile::tempdir_in(self.temp_dir).map_err(no_room)?;
         for ((name, _), bytes) in files.iter().zip(contents) {
             // The library admits no `..` in a name.
             let (path, Some(bytes)) = (copy.path().join(name), bytes) else { continue };
-            if let Err(cause) = fs::create_dir_all(path.parent().unwrap_or(&path)).and_then(|()| fs::write(&path, bytes)) {
-                return if cause.kind() == std::io::ErrorKind::StorageFull { Err(no_room(cause)) } else { Ok(Err(format!("{name}: {cause}"))) };
+            if let Err(cause) =
+                fs::create_dir_all(path.parent().unwrap_or(&path)).and_then(|()| fs::write(&path, bytes))
+            {
+                return if cause.kind() == std::io::ErrorKind::StorageFull {
+                    Err(no_room(cause))
+                } else {
+                    Ok(Err(format!("{name}: {cause}")))
+                };
             }
         }
         Ok(Ok(LocalBundle { dir: copy.path().to_owned(), _copy: Some(copy) }))

@@ -25,7 +25,7 @@ pub struct FleetFacts {
     pub runs: Total,
     tokens: Total,
     pub failed: Vec<IgnoredAny>,
-    ledger: Option<LedgerTip>,
+    pub ledger: Option<LedgerTip>,
 }
 
 #[derive(Deserialize)]
@@ -34,9 +34,10 @@ pub struct Total {
 }
 
 #[derive(Deserialize)]
-struct LedgerTip {
-    entries: u64,
-    tip: String,
+pub struct LedgerTip {
+    pub entries: u64,
+    /// The digest of the last of them.
+    pub tip: String,
 }
 
 impl FleetFacts {

@@ -8,9 +8,11 @@ mod find;
 mod gather;
 mod ledger_summary;
 mod page;
+mod reading;
 mod routes;
 mod run;
 mod run_list;
+mod scrutiny;
 mod sums;
 mod tables;
 pub mod terminal;
@@ -24,8 +26,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::evidence::report::wording::grouped;
-pub use gather::{bundles, sessions};
+pub use gather::{Progress, bundles, cores, gather, sessions};
 pub use ledger_summary::{AllowanceUse, LedgerSummary};
+pub use scrutiny::Scrutiny;
 pub use sums::Fleet;
 pub use write::{check_vacant, write};
 
@@ -58,7 +61,7 @@ pub struct Period {
 }
 
 impl Period {
-    fn holds(&self, day: NaiveDate) -> bool {
+    pub fn holds(&self, day: NaiveDate) -> bool {
         self.since.is_none_or(|since| since <= day) && self.until.is_none_or(|until| day <= until)
     }
 }
@@ -71,7 +74,7 @@ pub struct Omitted {
 }
 
 impl Omitted {
-    fn new(path: &Path, cause: impl ToString) -> Self {
+    pub fn new(path: &Path, cause: impl ToString) -> Self {
         Self { path: path.display().to_string(), cause: cause.to_string().chars().take(1000).collect() }
     }
 }

@@ -40,7 +40,8 @@ impl Scrutiny {
 
     /// `also` is a further check of the verified report and journal.
     pub fn read(&self, dir: &Path, also: impl Fn(&Report, &[u8]) -> Result<(), String>) -> Result<Reading, ReadError> {
-        let verified = self.signers.as_ref().map_or_else(|| checked(dir, &self.keys), |signers| checked_by(dir, signers));
+        let verified =
+            self.signers.as_ref().map_or_else(|| checked(dir, &self.keys), |signers| checked_by(dir, signers));
         let (report, journal) = match verified {
             Err(Unverified::NeedsNewer(unfamiliar)) => return Ok(Reading::NeedsNewer(unfamiliar)),
             Err(Unverified::Broken(problem)) => return Err(problem.into()),
@@ -58,7 +59,8 @@ impl Scrutiny {
         let (started, at) = report.run.as_ref().zip(report.started)?;
         let of_signer = self.admits(&started.signer.public_key, started.repository(), at).ok().flatten();
         let of_allowance = started.ledger.iter().flat_map(|place| &place.allowances).next().map(String::as_str);
-        let (team, ledger_entry) = (of_signer.or(of_allowance).map(str::to_owned), started.ledger.as_ref().map(|it| it.entry));
+        let (team, ledger_entry) =
+            (of_signer.or(of_allowance).map(str::to_owned), started.ledger.as_ref().map(|it| it.entry));
         let lacks_policy = self.lacks_policy(started);
         let mut run = CountedRun { team, ledger_entry, ..CountedRun::of(report)? };
         if lacks_policy {

@@ -157,6 +157,11 @@ impl Fleet {
         }
     }
 
+    /// Whether every bundle holds, and every run meets what the export demanded.
+    pub fn holds(&self) -> bool {
+        self.failed.is_empty() && !self.exceptions.contains_key(&Exception::WithoutOrganisationPolicy)
+    }
+
     pub(super) fn add(&mut self, run: CountedRun) {
         let models = run.usage.by_model();
         let usage = || models.iter().map(|(row, _)| row);

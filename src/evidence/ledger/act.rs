@@ -84,4 +84,3 @@ impl Reservation {
         self.allowances.iter().map(Cover::account).collect()
     }
 }
-

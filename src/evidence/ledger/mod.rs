@@ -5,7 +5,7 @@ mod amounts;
 mod entry;
 mod standing;
 
-pub use amounts::{Amounts, Caps};
 pub use act::{Act, Cover, Erasure, Release, Reservation, Settlement};
+pub use amounts::{Amounts, Caps};
 pub use entry::{Entry, EntryError, Link, MAX_ENTRY_BYTES};
 pub use standing::{Account, Standing};

@@ -7,18 +7,31 @@ use super::inventory::Inventory;
 use super::verification::{Check, CheckName, CheckResult, Summary, Verification};
 use crate::evidence::bundle::attachments::ATTACHMENTS;
 use crate::evidence::bundle::attestation::StoredStatement;
-use crate::evidence::bundle::fleet_attestation::FleetFacts;
+use crate::evidence::bundle::fleet_attestation::{FleetFacts, LedgerTip};
 use crate::evidence::bundle::layout::{ATTESTATION, FLEET_KIND, REPORT, has_entry};
 use crate::evidence::signing::PublicKey;
 
 /// None if `dir` does not claim to be a fleet report.
 pub fn verify_fleet_report(dir: &Path, keys: &[PublicKey], demands: &Demands) -> Option<Verification> {
-    let report = Inventory::read(dir).ok()?;
+    verify(&Inventory::read(dir).ok()?, keys, demands)
+}
+
+/// Where a sound fleet report left its archive's ledger. `None` if it was made from folders.
+pub fn ledger_tip_of(dir: &Path, keys: &[PublicKey]) -> Result<Option<LedgerTip>, String> {
+    let report = Inventory::read(dir)?;
+    let verification = verify(&report, keys, &Demands::default()).ok_or("it is no fleet report")?;
+    if let Some(failed) = verification.checks.into_iter().find(|check| !check.ok) {
+        return Err(failed.detail);
+    }
+    Ok(FleetFacts::read(report.file(REPORT)?)?.ledger)
+}
+
+fn verify(report: &Inventory, keys: &[PublicKey], demands: &Demands) -> Option<Verification> {
     report.signed_comment().ok().filter(|comment| comment.split(' ').next() == Some(FLEET_KIND))?;
     let signer = report.signer(keys);
     let files = report.listed_files();
     let facts = report.file(REPORT).and_then(FleetFacts::read);
-    let attested = attestation(&report, &facts, signer.as_ref().ok().copied());
+    let attested = attestation(report, &facts, signer.as_ref().ok().copied());
     let timestamp = report.timestamp(demands.authorities.as_ref());
     let summary = Summary {
         intact: files.is_ok() && attested.is_ok(),
@@ -31,7 +44,7 @@ pub fn verify_fleet_report(dir: &Path, keys: &[PublicKey], demands: &Demands) ->
         (CheckName::Files, files),
         (CheckName::Attestation, attested),
         (CheckName::Timestamp, timestamp.map(|(_, detail)| detail)),
-        (CheckName::Fleet, facts.and_then(|facts| contents(&report, &facts))),
+        (CheckName::Fleet, facts.and_then(|facts| contents(report, &facts))),
     ];
     if !demands.ask_nothing_of_a_run() {
         results.push((

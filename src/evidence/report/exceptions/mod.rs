@@ -25,6 +25,11 @@ impl Exception {
 
     /// Its words in a fleet report that has so many `estimated` tokens, and so many in `open` reservations.
     pub fn in_fleet(self, estimated: u64, open: u64) -> Option<ExceptionText> {
+        if self == Self::WithoutOrganisationPolicy {
+            let headline = "The organisation's policy was not in force".to_owned();
+            let detail = "There was none, or it was signed by another key than this report demanded.".to_owned();
+            return Some(ExceptionText { headline, detail, is_grave: true });
+        }
         let row = ROWS.iter().find(|row| row.exception == self)?;
         let (fact, meaning) = row.in_fleet;
         let meaning = meaning.replace("{estimated}", &grouped(&estimated)).replace("{open}", &grouped(&open));

@@ -11,6 +11,8 @@ use crate::evidence::report::wording::{grouped, words};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Exception {
+    /// Only in a fleet report that demanded the policy.
+    WithoutOrganisationPolicy,
     SandboxOff,
     TokensOverBudget,
     PipelineChanged,
