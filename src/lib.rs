@@ -12,6 +12,7 @@ mod commands;
 pub mod config;
 mod context;
 pub mod definitions;
+mod erasure;
 pub mod evidence;
 pub mod fold;
 pub mod git;

@@ -20,7 +20,7 @@ use crate::text;
 const WRITE_ATTEMPTS: usize = 3;
 
 pub struct Store {
-    objects: Box<dyn ObjectStore>,
+    pub(super) objects: Box<dyn ObjectStore>,
     pub address: ArchiveAddress,
 }
 
@@ -107,7 +107,7 @@ impl Store {
         }
     }
 
-    fn failed(&self, verb: &str, name: &str, error: &Error) -> Failure {
+    pub(super) fn failed(&self, verb: &str, name: &str, error: &Error) -> Failure {
         let advice = match error {
             Error::PermissionDenied { .. } | Error::Unauthenticated { .. } => {
                 "check the credential, and that it may list, read and create objects there"

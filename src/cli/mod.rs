@@ -3,6 +3,7 @@
 mod agents;
 mod allowances;
 mod approve;
+mod archive;
 mod background_writer;
 mod ci;
 mod completions;
@@ -72,6 +73,8 @@ enum Command {
     Export(export::Args),
     /// Show what each allowance has left, or free what a killed run holds
     Allowances(allowances::Args),
+    /// Add a bundle to the archive, or erase content from it
+    Archive(archive::Args),
     /// Verify a bundle, and post its result to the pull or merge request
     Publish(publish::Args),
     /// Show a call that waits for approval, and sign for it
@@ -145,6 +148,7 @@ fn dispatch() -> anyhow::Result<i32> {
         Some(Command::Report(args)) => report::run(args, &host, out),
         Some(Command::Export(args)) => export::run(args, &host, out),
         Some(Command::Allowances(args)) => allowances::run(args, &host, out),
+        Some(Command::Archive(args)) => archive::run(args, &host, out),
         Some(Command::Publish(args)) => publish::run(args, &host, out),
         Some(Command::Approve(args)) => approve::run(args, &host, out),
         Some(Command::Ci(args)) => ci::run(args, &host),

@@ -6,9 +6,10 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::changes::{SNAPSHOTS, binary_hunks};
+use crate::changes::SNAPSHOTS;
+use crate::erasure::{Plan, Target};
 use crate::evidence::event::Payload;
-use crate::evidence::journal::{ERASED_LINE, JOURNAL, SESSIONS, StoredRun, TRANSCRIPT, TextSearch};
+use crate::evidence::journal::{JOURNAL, SESSIONS, StoredRun, TRANSCRIPT, TextSearch};
 use crate::evidence::{ATTACHMENTS, EVIDENCE, ErasedBy};
 use crate::host::Host;
 use crate::outcome::{ErrorCode, Failure};
@@ -59,35 +60,14 @@ impl fmt::Display for Erasure {
 /// Erases every transcript line, answer, patch and snapshot that holds one of `texts`. After a failure it can be
 /// called again, so keep the texts until it has succeeded.
 pub fn texts(host: &Host, recorder: &Recorder<'_>, texts: &[&str]) -> Result<Erasure, Failure> {
-    erase(host, recorder, &Target::Texts(TextSearch::new(texts)))
+    let search = TextSearch::new(texts);
+    let erasure = erase(host, recorder, &Target::Texts(&search), None)?;
+    Ok(Erasure { has_short: search.has_short(), ..erasure })
 }
 
 /// Erases all content of all the runs of a session.
 pub fn session(host: &Host, recorder: &Recorder<'_>, id: &str) -> Result<Erasure, Failure> {
-    erase(host, recorder, &Target::Session(id))
-}
-
-enum Target<'a> {
-    Texts(TextSearch),
-    Session(&'a str),
-}
-
-impl Target<'_> {
-    fn takes_line(&self, line: &[u8]) -> bool {
-        line.trim_ascii_end() != ERASED_LINE.as_bytes()
-            && match self {
-                Self::Texts(search) => search.is_in(line),
-                Self::Session(_) => true,
-            }
-    }
-
-    /// Whether the whole file has to go. One that cannot be decoded is taken to hold the text.
-    fn takes_file(&self, path: &Path, method: ErasedBy) -> io::Result<bool> {
-        let Self::Texts(search) = self else { return Ok(true) };
-        let bytes = fs::read(path)?;
-        let may_hold = |literal: Option<Vec<u8>>| literal.is_none_or(|bytes| search.is_in(&bytes));
-        Ok(search.is_in(&bytes) || method == ErasedBy::DeletingPatch && binary_hunks(&bytes).any(may_hold))
-    }
+    erase(host, recorder, &Target::Everything, Some(id))
 }
 
 /// `name` is the path from the run's folder. `None` for a file that holds no content.
@@ -96,17 +76,13 @@ fn erasure_method(name: &Path) -> Option<ErasedBy> {
     attachment.map(|attachment| attachment.erasure).or(name.starts_with(SNAPSHOTS).then_some(ErasedBy::Deleting))
 }
 
-fn erase(host: &Host, recorder: &Recorder<'_>, target: &Target<'_>) -> Result<Erasure, Failure> {
+fn erase(host: &Host, recorder: &Recorder<'_>, target: &Target<'_>, session: Option<&str>) -> Result<Erasure, Failure> {
     // Two erasures at once would each put back what the other took out.
     let lock = File::open(host.data_dir.join(SESSIONS)).and_then(|dir| dir.lock().map(|()| dir));
     let _lock = lock.map_err(|cause| Failure::new(ErrorCode::Journal, format!("cannot lock the sessions: {cause}")))?;
     let mut runs = StoredRun::list(&host.data_dir).map_err(|error| Failure::new(ErrorCode::Journal, error))?;
-    runs.retain(|run| run.run != recorder.journal().run());
+    runs.retain(|run| run.run != recorder.journal().run() && session.is_none_or(|id| run.session == id));
     let (mut erasure, mut faults) = (Erasure::default(), Vec::new());
-    match target {
-        Target::Texts(search) => erasure.has_short = search.has_short(),
-        Target::Session(id) => runs.retain(|run| run.session == *id),
-    }
     for run in runs {
         if let Err(cause) = erasure.add(&run, target, recorder)? {
             faults.push(format!("run {}: {cause}", run.run));
@@ -128,25 +104,25 @@ impl Erasure {
         target: &Target<'_>,
         recorder: &Recorder<'_>,
     ) -> Result<io::Result<()>, Failure> {
-        let plan = match RunErasure::new(run, target) {
-            Ok(plan) => plan,
+        let RunErasure { plan, is_live } = match RunErasure::new(run, target) {
+            Ok(erasure) => erasure,
             Err(cause) => return Ok(Err(cause)),
         };
-        let is_empty = plan.lines == 0 && plan.deleted.is_empty();
-        if plan.is_live && is_empty && matches!(target, Target::Texts(_)) {
+        let is_empty = plan.is_empty();
+        if is_live && is_empty && matches!(target, Target::Texts(_)) {
             self.running.insert(run.session.clone());
             return Ok(Ok(()));
         }
-        if plan.is_live {
+        if is_live {
             // It has the content in memory too, and would write it to its bundle.
             return Ok(Err(io::Error::other("it is still running")));
         }
         if is_empty {
             return Ok(Ok(()));
         }
-        let (session, lines, files) = (run.session.clone(), plan.lines, plan.deleted.len());
+        let (session, lines, files) = (run.session.clone(), plan.lines, plan.deleted().count());
         recorder.record(Payload::ContentErased { session, run: run.run.clone(), lines, files }, None)?;
-        Ok(plan.carry_out().map(|()| {
+        Ok(carry_out(&plan).map(|()| {
             if let Target::Texts(search) = target
                 && fs::read(run.dir.join(JOURNAL)).is_ok_and(|journal| search.is_in(&journal))
             {
@@ -158,28 +134,23 @@ impl Erasure {
 }
 
 /// What is to change in one run's folder.
-#[derive(Default)]
 struct RunErasure {
-    transcripts: Vec<(PathBuf, Vec<u8>)>,
-    /// Counts a bundle's copy of a line too.
-    lines: usize,
-    deleted: Vec<PathBuf>,
+    plan: Plan<PathBuf>,
     /// The run is still in conversation, so nothing of it can be changed.
     is_live: bool,
 }
 
 impl RunErasure {
     fn new(run: &StoredRun, target: &Target<'_>) -> io::Result<Self> {
-        let mut plan = Self::default();
+        let (mut plan, mut is_live) = (Plan::default(), false);
         if run.is_running()? {
             // A command that calls no model has no conversation, now or later.
-            plan.is_live =
+            is_live =
                 run.workspace().is_some() || fs::metadata(run.dir.join(TRANSCRIPT)).is_ok_and(|file| file.len() > 0);
-            if !plan.is_live {
-                return Ok(plan);
+            if !is_live {
+                return Ok(Self { plan, is_live });
             }
         }
-        let mut with_transcript = Vec::new();
         let mut walk = ignore::WalkBuilder::new(&run.dir);
         for entry in walk.standard_filters(false).filter_entry(|entry| entry.file_name() != EVIDENCE).build() {
             let entry = entry.map_err(io::Error::other)?;
@@ -187,47 +158,24 @@ impl RunErasure {
                 continue;
             }
             let name = entry.path().strip_prefix(&run.dir).map_err(io::Error::other)?;
-            let is_draft = entry.file_name().to_string_lossy().starts_with(DRAFT);
-            match erasure_method(name) {
-                Some(ErasedBy::ReplacingLines) => plan.transcript(entry.into_path(), target)?,
-                Some(ErasedBy::DeletingWithTranscript) => with_transcript.push(entry.into_path()),
-                Some(method @ (ErasedBy::Deleting | ErasedBy::DeletingPatch)) => {
-                    plan.deleted.extend(target.takes_file(entry.path(), method)?.then(|| entry.into_path()));
-                }
-                None => plan.deleted.extend(is_draft.then(|| entry.into_path())),
+            if let Some(method) = erasure_method(name) {
+                let bytes = if target.reads(method) { fs::read(entry.path())? } else { Vec::new() };
+                plan.add(entry.into_path(), method, &bytes, target);
+            } else if entry.file_name().to_string_lossy().starts_with(DRAFT) {
+                plan.delete(entry.into_path());
             }
         }
-        if plan.lines > 0 || matches!(target, Target::Session(_)) {
-            plan.deleted.extend(with_transcript);
-        }
-        Ok(plan)
+        Ok(Self { plan, is_live })
     }
+}
 
-    fn transcript(&mut self, path: PathBuf, target: &Target<'_>) -> io::Result<()> {
-        let (before, mut kept) = (self.lines, Vec::new());
-        for line in fs::read(&path)?.split_inclusive(|&byte| byte == b'\n') {
-            if target.takes_line(line) {
-                self.lines += 1;
-                kept.extend(ERASED_LINE.bytes().chain(*b"\n"));
-            } else {
-                kept.extend(line);
-            }
-        }
-        if self.lines > before {
-            self.transcripts.push((path, kept));
-        }
-        Ok(())
+fn carry_out(plan: &Plan<PathBuf>) -> io::Result<()> {
+    plan.deleted().try_for_each(fs::remove_file)?;
+    for (path, bytes) in &plan.transcripts {
+        let mut draft = tempfile::NamedTempFile::with_prefix_in(DRAFT, path.with_file_name(""))?;
+        draft.write_all(bytes)?;
+        draft.as_file().sync_all()?;
+        draft.persist(path)?;
     }
-
-    /// Deletes first: once the transcript is clean, nothing tells that a timeline has to go.
-    fn carry_out(&self) -> io::Result<()> {
-        self.deleted.iter().try_for_each(fs::remove_file)?;
-        for (path, bytes) in &self.transcripts {
-            let mut draft = tempfile::NamedTempFile::with_prefix_in(DRAFT, path.with_file_name(""))?;
-            draft.write_all(bytes)?;
-            draft.as_file().sync_all()?;
-            draft.persist(path)?;
-        }
-        Ok(())
-    }
+    Ok(())
 }

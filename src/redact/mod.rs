@@ -32,7 +32,7 @@ use regex::Regex;
 pub use committed::CommittedSecrets;
 pub use files::secrets_of_file;
 pub use known::Secret;
-pub use marker::{MarkerKind, markers};
+pub use marker::{HashKey, MarkerKind, markers};
 pub use variables::names_a_secret;
 
 use self::files::secrets_in_settings;
@@ -56,7 +56,7 @@ pub struct Redactor(Rc<RefCell<RedactorState>>);
 
 #[derive(Default)]
 struct RedactorState {
-    marker_key: Option<marker::HashKey>,
+    marker_key: Option<HashKey>,
     known: KnownSecrets,
     committed: Option<committed::CommittedFinder>,
     patterns: Vec<Regex>,
@@ -75,7 +75,7 @@ impl Redactor {
     /// The same `seed` gives the same markers. It must be secret, or a marker would confirm a guess.
     pub fn new(seed: &[u8], patterns: Vec<Regex>) -> Self {
         Self(Rc::new(RefCell::new(RedactorState {
-            marker_key: Some(marker::HashKey::new(seed)),
+            marker_key: Some(HashKey::new(seed)),
             patterns,
             ..RedactorState::default()
         })))

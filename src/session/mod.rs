@@ -14,7 +14,7 @@ pub use ci_identity::ci_identity;
 pub use end::End;
 pub use interrupt::Interrupt;
 pub use recorder::{Observer, Recorder};
-pub use redactor::redactor;
+pub use redactor::{marker_key, redactor};
 pub use screen::Screen;
 pub use standalone::{in_own_session, in_session_after};
 pub use store::{claim_destination, open_journal, own_destination};

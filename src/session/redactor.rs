@@ -8,11 +8,18 @@ use crate::evidence::signing::SigningKey;
 use crate::host::Host;
 use crate::net::PROXY_VARIABLES;
 use crate::provider::read_key_file;
-use crate::redact::{MarkerKind, Redactor};
+use crate::redact::{HashKey, MarkerKind, Redactor};
+
+const SEED_PURPOSE: &str = "redaction";
+
+/// What the markers of runs under this key are made with.
+pub fn marker_key(key: &SigningKey) -> HashKey {
+    HashKey::new(&key.seed_for(SEED_PURPOSE))
+}
 
 pub fn redactor(host: &Host, settings: Option<&Settings>, key: &SigningKey) -> Redactor {
     let patterns = settings.map(|settings| settings.redaction_patterns.clone()).unwrap_or_default();
-    let redactor = Redactor::new(&key.seed_for("redaction"), patterns);
+    let redactor = Redactor::new(&key.seed_for(SEED_PURPOSE), patterns);
     if let Some(chosen) = settings.and_then(|settings| settings.masked_personal.as_ref()) {
         redactor.mask_personal(&chosen.iter().map(kind_of).collect::<Vec<_>>());
     }

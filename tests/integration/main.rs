@@ -5,6 +5,7 @@ mod applied;
 mod approval;
 mod architecture;
 mod archive;
+mod archive_erasure;
 mod attestation;
 mod audit;
 mod budget;

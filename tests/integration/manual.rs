@@ -160,6 +160,9 @@ fn run_block(page: &Page, script: &str) {
         );
         prepare += &format!("counterfoil policy sign {file}\n");
     }
+    if script.contains("counterfoil archive erase") {
+        prepare += &format!("mkdir ../archive; echo \"[archive]\nurl = 'file://$PWD/../archive'\" >>{CONFIG}\n");
+    }
     for made in Regex::new(r"--(?:out|export) (\w+)\s").unwrap().captures_iter(&format!("{script}\n")) {
         prepare += &format!("rm -rf {}\n", &made[1]);
     }

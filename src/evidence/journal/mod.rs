@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use read::{Chain, ChainError, JournalReader, check_transcript};
 pub use stored::{RecordedSession, StoredRun, StoredRunError};
-pub use text_search::TextSearch;
+pub use text_search::{TextSearch, plain};
 pub use unfamiliar::Unfamiliar;
 pub use write::{Journal, JournalPosition};
 

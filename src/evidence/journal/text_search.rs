@@ -71,7 +71,7 @@ fn weight(text: &str) -> usize {
 }
 
 /// A form that is the same for a text and for its JSON at any depth: no escapes, and single spaces.
-fn plain(text: &str) -> String {
+pub fn plain(text: &str) -> String {
     let mut units = Vec::with_capacity(text.len());
     for (index, part) in text.split('\\').enumerate() {
         let code = || u16::from_str_radix(part.strip_prefix('u')?.get(..4)?, 16).ok();

@@ -5,8 +5,10 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::evidence::bundle::attachments::PATCH;
-use crate::evidence::bundle::layout::{EVIDENCE, EvidenceFiles, JOURNAL_DIR, PAGE, REPORT, SUMS, has_entry};
+use crate::evidence::bundle::attachments::{ATTACHMENTS, PATCH};
+use crate::evidence::bundle::layout::{
+    BundleFiles, EVIDENCE, EvidenceFiles, JOURNAL_DIR, PAGE, REPORT, SUMS, has_entry,
+};
 
 const MAX_ENTRIES: usize = 1000;
 const MAX_BYTES: u64 = 256 << 20;
@@ -49,6 +51,19 @@ impl Inventory {
         let litter = files.extract_if(.., |name, bytes| is_litter(name, bytes)).map(|(name, _)| name).collect();
         Ok(Self { files, litter, beside })
     }
+}
+
+/// The files that the checks would read, for a copy elsewhere.
+pub fn read_files(dir: &Path) -> Result<BundleFiles, String> {
+    let Inventory { files, beside, .. } = Inventory::read(dir)?;
+    let mut files: BundleFiles = files.into_iter().map(|(name, bytes)| (format!("{EVIDENCE}/{name}"), bytes)).collect();
+    for name in ATTACHMENTS.iter().map(|attachment| attachment.name) {
+        if let Some(dir) = beside.as_ref().filter(|dir| has_entry(dir, name)) {
+            let bytes = open_regular(&dir.join(name)).and_then(read_whole);
+            files.insert(name.to_owned(), bytes.map_err(|cause| format!("{name}: {cause}"))?);
+        }
+    }
+    Ok(files)
 }
 
 /// The patch in a bundle, or beside an evidence folder. The caller compares it with the signed digest.
