@@ -3,6 +3,7 @@ mod fixtures;
 #[cfg(target_os = "linux")]
 mod isolated;
 mod job;
+mod minio;
 mod pages;
 mod reply;
 mod screen;
@@ -14,6 +15,7 @@ pub use fixtures::{CONFIG, DATA, EDIT, HOOKS, PROJECT, read, rule, write};
 #[cfg(target_os = "linux")]
 pub use isolated::in_own_network;
 pub use job::{Job, Run, documented, wait_until};
+pub use minio::{Credential, Minio};
 pub use pages::Page;
 pub use reply::{Reply, events};
 pub use screen::Screens;
