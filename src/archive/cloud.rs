@@ -30,9 +30,15 @@ impl HttpConnector for OurClient {
     }
 }
 
-type Opened = Result<Box<dyn ObjectStore>, Box<dyn std::error::Error>>;
+/// The store, and its endpoint.
+type Opened = Result<(Box<dyn ObjectStore>, String), Box<dyn std::error::Error>>;
 
 pub fn open(bucket: &Bucket, host: &Host) -> Opened {
+    // No header can hold one, and the library would not name the variable.
+    let is_broken = |name: &&&str| host.text(name).is_some_and(|secret| secret.contains(char::is_control));
+    if let Some(name) = bucket.cloud.secret_variables().iter().find(is_broken) {
+        return Err(format!("{name} holds a line break or another control character; set it again").into());
+    }
     match bucket.cloud {
         Cloud::Aws => s3(bucket, host),
         Cloud::Google => google(bucket, host),
@@ -45,23 +51,29 @@ fn s3(bucket: &Bucket, host: &Host) -> Opened {
     let region = region.unwrap_or("us-east-1");
     let variables = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
     let (endpoint, client) = connect(bucket, &variables, &format!("https://s3.{region}.amazonaws.com"), host)?;
-    let builder = AmazonS3Builder::new().with_bucket_name(&bucket.name).with_region(region).with_endpoint(endpoint);
+    let builder = AmazonS3Builder::new().with_bucket_name(&bucket.name).with_region(region).with_endpoint(&endpoint);
     let keys = host.text("AWS_ACCESS_KEY_ID").zip(host.text("AWS_SECRET_ACCESS_KEY"));
     let builder = match (keys, host.text(Cloud::Aws.secret_file_variable()).zip(host.text("AWS_ROLE_ARN"))) {
         (Some((id, secret)), _) => {
             let builder = builder.with_access_key_id(id).with_secret_access_key(secret);
             host.text("AWS_SESSION_TOKEN").into_iter().fold(builder, AmazonS3Builder::with_token)
         }
-        (None, Some((file, role))) => builder
-            .with_config(AmazonS3ConfigKey::WebIdentityTokenFile, file)
-            .with_config(AmazonS3ConfigKey::RoleArn, role),
+        (None, Some((file, role))) => {
+            let builder = builder.with_config(AmazonS3ConfigKey::WebIdentityTokenFile, file);
+            let builder = builder.with_config(AmazonS3ConfigKey::RoleArn, role);
+            match host.text("AWS_ENDPOINT_URL_STS").map(parse_endpoint).transpose()? {
+                Some(url) if is_in_the_clear(&url) => return Err("AWS_ENDPOINT_URL_STS needs https".into()),
+                Some(url) => builder.with_config(AmazonS3ConfigKey::StsEndpoint, url),
+                None => builder,
+            }
+        }
         (None, None) => {
             return Err(lacks(
                 "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_WEB_IDENTITY_TOKEN_FILE and AWS_ROLE_ARN",
             ));
         }
     };
-    Ok(Box::new(builder.with_allow_http(true).with_http_connector(client).with_retry(RETRY).build()?))
+    Ok((Box::new(builder.with_allow_http(true).with_http_connector(client).with_retry(RETRY).build()?), endpoint))
 }
 
 fn google(bucket: &Bucket, host: &Host) -> Opened {
@@ -76,7 +88,7 @@ fn google(bucket: &Bucket, host: &Host) -> Opened {
             ));
         }
     };
-    Ok(Box::new(builder.with_http_connector(client).with_retry(RETRY).build()?))
+    Ok((Box::new(builder.with_http_connector(client).with_retry(RETRY).build()?), endpoint))
 }
 
 fn azure(bucket: &Bucket, host: &Host) -> Opened {
@@ -98,9 +110,8 @@ fn azure(bucket: &Bucket, host: &Host) -> Opened {
             ));
         }
     };
-    Ok(Box::new(
-        builder.with_endpoint(endpoint).with_allow_http(true).with_http_connector(client).with_retry(RETRY).build()?,
-    ))
+    let builder = builder.with_endpoint(endpoint.clone()).with_allow_http(true);
+    Ok((Box::new(builder.with_http_connector(client).with_retry(RETRY).build()?), endpoint))
 }
 
 fn lacks(variables: &str) -> Box<dyn std::error::Error> {
@@ -116,7 +127,7 @@ fn connect(
 ) -> Result<(String, OurClient), Box<dyn std::error::Error>> {
     let given = variables.iter().find_map(|name| host.text(name));
     let url = bucket.endpoint.clone().map_or_else(|| parse_endpoint(given.unwrap_or(usual)), Ok)?;
-    if url.scheme() == "http" && !is_nearby(&url) {
+    if is_in_the_clear(&url) {
         return Err("its endpoint would get bundles in the clear; use https".into());
     }
     let client = Endpoint::new(&url, ConnectOptions::usual(IDLE_TIMEOUT), &host.environment)?.client()?.clone();
@@ -124,6 +135,7 @@ fn connect(
 }
 
 /// A name without a dot is that of a service in the same CI job.
-fn is_nearby(url: &Url) -> bool {
-    is_local_address(url) || url.domain().is_some_and(|name| !name.contains('.'))
+fn is_in_the_clear(url: &Url) -> bool {
+    let is_nearby = is_local_address(url) || url.domain().is_some_and(|name| !name.contains('.'));
+    url.scheme() == "http" && !is_nearby
 }

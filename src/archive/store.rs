@@ -21,25 +21,27 @@ const WRITE_ATTEMPTS: usize = 3;
 
 pub struct Store {
     pub(super) objects: Box<dyn ObjectStore>,
+    /// A bucket's server.
+    endpoint: Option<String>,
     pub address: ArchiveAddress,
 }
 
 impl Store {
     /// Sends no request. A folder must exist.
     pub fn open(address: ArchiveAddress, host: &Host) -> Result<Self, Failure> {
-        let objects: Box<dyn ObjectStore> = match &address {
+        let (objects, endpoint): (Box<dyn ObjectStore>, _) = match &address {
             ArchiveAddress::Folder(path) => {
                 let missing = |cause| failure(format!("cannot open the archive {address}: {cause}; check its path"));
                 fs::read_dir(path).map_err(missing)?;
-                Box::new(LocalFileSystem::new_with_prefix(path).map_err(failure)?.with_fsync(true))
+                (Box::new(LocalFileSystem::new_with_prefix(path).map_err(failure)?.with_fsync(true)), None)
             }
             ArchiveAddress::Bucket(bucket) => {
-                let whole =
+                let (whole, endpoint) =
                     cloud::open(bucket, host).map_err(|why| failure(format!("the archive {address}: {why}")))?;
-                Box::new(PrefixStore::new(whole, bucket.prefix.as_str()))
+                (Box::new(PrefixStore::new(whole, bucket.prefix.as_str())), Some(endpoint))
             }
         };
-        Ok(Self { objects, address })
+        Ok(Self { objects, endpoint, address })
     }
 
     /// As `open`, and makes a folder that is not there yet.
@@ -95,12 +97,14 @@ impl Store {
                 return Ok(true);
             };
             let failed = || self.failed("write", name, &error);
-            if !matches!(error, Error::AlreadyExists { .. } | Error::Generic { .. }) {
+            // Where a credential may only create, Azure refuses a name that is taken before it reads the condition.
+            let is_denied = matches!(error, Error::PermissionDenied { .. });
+            if !is_denied && !matches!(error, Error::AlreadyExists { .. } | Error::Generic { .. }) {
                 return Err(failed());
             }
             // A write whose answer was lost may have happened, and a repeated one then meets itself.
             let stored = match self.objects.get(&path).await {
-                Err(Error::NotFound { .. }) if attempts.next() < Some(WRITE_ATTEMPTS) => continue,
+                Err(Error::NotFound { .. }) if !is_denied && attempts.next() < Some(WRITE_ATTEMPTS) => continue,
                 stored => stored.map_err(|_| failed())?,
             };
             return Ok(stored.meta.size == bytes.len() as u64 && stored.bytes().await.map_err(|_| failed())? == bytes);
@@ -108,12 +112,14 @@ impl Store {
     }
 
     pub(super) fn failed(&self, verb: &str, name: &str, error: &Error) -> Failure {
-        let advice = match error {
-            Error::PermissionDenied { .. } | Error::Unauthenticated { .. } => {
-                "check the credential, and that it may list, read and create objects there"
+        let advice = match (error, &self.endpoint) {
+            (_, None) => "check the folder's permissions and free space".into(),
+            (Error::PermissionDenied { .. } | Error::Unauthenticated { .. }, _) => {
+                "check the credential, and that it may list, read and create objects there".into()
             }
-            Error::NotFound { .. } => "check that the bucket exists",
-            _ => "check its address, and that it is up",
+            (Error::NotFound { .. }, _) => "check that the bucket exists".into(),
+            // A sign-in that fails has no kind of its own.
+            (_, Some(endpoint)) => format!("check the credential, the address {endpoint}, and that it is up"),
         };
         // The outer messages repeat the request's address, whose query may be a credential.
         let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last();

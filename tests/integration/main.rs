@@ -6,6 +6,8 @@ mod approval;
 mod architecture;
 mod archive;
 mod archive_erasure;
+#[cfg(target_os = "linux")]
+mod archive_stores;
 mod attestation;
 mod audit;
 mod budget;
