@@ -7,7 +7,7 @@ use std::path::Path;
 use bstr::ByteSlice;
 use futures_util::TryStreamExt;
 
-use super::history::refuse_stray_key;
+use super::operator::refuse_stray_key;
 use super::{Ledger, booking, bundles, failure};
 use crate::evidence::event::{LedgerPlace, SessionStarted};
 use crate::evidence::journal::{ERASED_LINE, TRANSCRIPT};

@@ -92,7 +92,7 @@ fn google(bucket: &Bucket, host: &Host) -> Opened {
 }
 
 fn azure(bucket: &Bucket, host: &Host) -> Opened {
-    let account = bucket.account.as_deref().or(host.text("AZURE_STORAGE_ACCOUNT"));
+    let account = bucket.account.as_deref().or(host.text("AZURE_STORAGE_ACCOUNT").filter(|_| !bucket.is_pinned));
     let account = account.ok_or("name its storage account in `account`, or in AZURE_STORAGE_ACCOUNT")?;
     let (endpoint, client) = connect(bucket, &[], &format!("https://{account}.blob.core.windows.net"), host)?;
     let builder = MicrosoftAzureBuilder::new().with_account(account).with_container_name(&bucket.name);
@@ -125,7 +125,7 @@ fn connect(
     usual: &str,
     host: &Host,
 ) -> Result<(String, OurClient), Box<dyn std::error::Error>> {
-    let given = variables.iter().find_map(|name| host.text(name));
+    let given = variables.iter().find_map(|name| host.text(name)).filter(|_| !bucket.is_pinned);
     let url = bucket.endpoint.clone().map_or_else(|| parse_endpoint(given.unwrap_or(usual)), Ok)?;
     if is_in_the_clear(&url) {
         return Err("its endpoint would get bundles in the clear; use https".into());

@@ -12,7 +12,7 @@ use futures_util::{StreamExt, stream};
 use object_store::UpdateVersion;
 
 use super::bundles::FOLDER;
-use super::history::refuse_stray_key;
+use super::operator::refuse_stray_key;
 use super::{Ledger, Store, failure};
 use crate::erasure::{AddressSearch, Plan, Target};
 use crate::evidence::event::Payload;

@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use futures_util::future::try_join_all;
 
 use super::{Store, failure};
-use crate::evidence::ledger::{Act, Link, MAX_ENTRY_BYTES, Release, Reservation, Standing};
+use crate::evidence::ledger::{Act, Link, MAX_ENTRY_BYTES, Standing};
 use crate::evidence::signing::SigningKey;
 use crate::outcome::Failure;
 
@@ -82,35 +82,6 @@ impl Ledger {
             "the ledger in {} stayed too busy to write for two minutes; try again",
             self.store.address
         )))
-    }
-
-    /// The reservation with this number, unless a later entry has settled it or, with `or_released`, released it.
-    pub async fn open_reservation(&self, number: u64, or_released: bool) -> Result<Reservation, Failure> {
-        let not_one =
-            || failure(format!("entry {number} is no reservation; `counterfoil allowances` lists the open ones"));
-        if !(1..=self.length()).contains(&number) {
-            return Err(not_one());
-        }
-        let Act::Reserve(reservation) = self.entry(number).await?.entry.act else { return Err(not_one()) };
-        let later: Vec<u64> = (number + 1..=self.length()).collect();
-        for batch in later.chunks(32) {
-            for Link { entry, .. } in try_join_all(batch.iter().map(|number| self.entry(*number))).await? {
-                let verb = match entry.act {
-                    Act::Settle(its) if its.reservation == number => "settled",
-                    Act::Release(its) if its.reservation == number && or_released => "released",
-                    _ => continue,
-                };
-                return Err(failure(format!("entry {} has already {verb} run {}", entry.number, reservation.run)));
-            }
-        }
-        Ok(reservation)
-    }
-
-    /// Frees what a killed run holds, and gives its reservation.
-    pub async fn release(&mut self, release: Release, key: &SigningKey) -> Result<Reservation, Failure> {
-        let reservation = self.open_reservation(release.reservation, true).await?;
-        self.append(key, |_, _| Ok(Act::Release(release.clone()))).await?;
-        Ok(reservation)
     }
 
     /// Finds the newest entry from one that is `known` to exist. Listing would take as long as the ledger is.

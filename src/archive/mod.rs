@@ -8,20 +8,20 @@
 //!
 //! A run only reads objects and creates new ones.
 
-mod audit;
 mod add;
+mod audit;
 mod booking;
 mod bundles;
 mod cloud;
 mod erase;
 mod grant;
-mod history;
 mod ledger;
+mod operator;
 mod overwrite;
 mod store;
 
-pub use audit::Audit;
 pub use add::{Delivered, Delivery};
+pub use audit::Audit;
 pub use booking::{Applicant, Booking, covering};
 pub use erase::{Affected, Selection, Survey};
 pub use ledger::Ledger;

@@ -32,6 +32,8 @@ pub struct Bucket {
     pub region: Option<String>,
     /// Azure's storage account.
     pub account: Option<String>,
+    /// An organisation's policy names it, so the job's variables cannot point it elsewhere.
+    pub is_pinned: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -87,7 +89,7 @@ impl ArchiveAddress {
             return Err("the prefix after the bucket takes letters, digits, `.`, `_`, `-` and single slashes".into());
         }
         let (name, prefix) = (name.to_ascii_lowercase(), prefix.to_owned());
-        Ok(Self::Bucket(Bucket { cloud, name, prefix, endpoint: None, region: None, account: None }))
+        Ok(Self::Bucket(Bucket { cloud, name, prefix, endpoint: None, region: None, account: None, is_pinned: false }))
     }
 
     pub fn cloud(&self) -> Option<Cloud> {
@@ -153,7 +155,12 @@ impl ArchiveChoice {
     }
 
     pub fn address(&self) -> Option<ArchiveAddress> {
-        self.0.as_ref().map(|(address, ..)| address.clone())
+        Some(match self.0.clone()? {
+            (ArchiveAddress::Bucket(its), _, Role::Organisation) => {
+                ArchiveAddress::Bucket(Bucket { is_pinned: true, ..its })
+            }
+            (address, ..) => address,
+        })
     }
 
     pub fn entry(&self) -> Option<ListedSetting> {

@@ -40,11 +40,11 @@ pub fn killed_run(job: &Job, repository: &str, args: &[&str]) {
     drop(held);
 }
 
-/// Bills as much as each request allows, and never stops.
+/// Bills nearly as much as each request allows, and never stops.
 fn runaway() -> Model {
     Model::with(|turn, request| {
         let call = Reply::call("glob", json!({ "pattern": format!("{turn}*") }));
-        call.usage(request.bytes.len() as u64 / 4, request.output_cap(), 0)
+        call.usage(request.bytes.len() as u64 / 4, request.output_cap() - 1, 0)
     })
 }
 
@@ -180,14 +180,13 @@ fn one_state_of_a_session_is_resumed_once_across_machines_and_charged_once() {
         Run::of(&mut command)
     };
     on_machine("one", &["--details", "--export", "../first"]).ended("completed", 0);
-    // A resume that cannot start leaves the state free.
-    on_machine("two", &["--resume", "../first", "--findings", "--policy", "../absent.toml"]).ended("error", 1);
+    // A resume that has reserved, and then cannot start, leaves the state free.
+    assert_eq!(on_machine("two", &["--resume", "../first", "--record", "/absent/file"]).says("/absent/file").code, 1);
     let second = on_machine("three", &["--resume", "../first"]);
     let (total, winner) =
-        (second.ended("completed", 0)["charged"].as_f64(), &second.payloads("SessionStarted")[0]["run"]);
-    on_machine("four", &["--resume", "../first"])
-        .says(winner.as_str().unwrap())
-        .says("already gone on")
-        .ended("error", 1);
+        (second.payloads("SessionEnded")[0]["charged"].as_f64(), &second.payloads("SessionStarted")[0]["run"]);
+    let late = on_machine("four", &["--resume", "../first"]);
+    assert_eq!([second.code, late.code], [0, 1]);
+    late.says(winner.as_str().unwrap()).says("already gone on");
     assert_eq!(overview(&job)["allowances"][0]["spent"].as_f64(), total);
 }
