@@ -81,7 +81,12 @@ impl Delivery {
         }
         if let Some(entry) = to_record {
             let reason = format!("It repeats the content of a run that entry {entry} erased.");
-            let erasure = Erasure { runs: vec![run.clone()], by: "counterfoil archive add".to_owned(), reason };
+            let erasure = Erasure {
+                runs: vec![run.clone()],
+                in_part: Vec::new(),
+                by: "counterfoil archive add".to_owned(),
+                reason,
+            };
             ledger.append(key, |_, _| Ok(Act::Erase(erasure.clone()))).await?;
             record.is_named_in_erasure = true;
         }

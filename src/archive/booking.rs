@@ -2,6 +2,8 @@
 
 use std::io::BufRead;
 
+use futures_util::future::try_join_all;
+
 use super::grant::Grant;
 use super::{Ledger, Store, address, bundles, failure};
 use crate::budget::{self, Tariff};
@@ -99,6 +101,12 @@ impl Booking {
              {}/{other} in the archive once it has ended, or start a new session",
             bundles::FOLDER
         )))
+    }
+
+    /// Whether content of one of these runs was erased here. A run that resumes it would upload that content again.
+    pub async fn has_erased(&self, runs: &[&str]) -> Result<bool, Failure> {
+        let marks = runs.iter().map(async |run| self.ledger.store.exists(&bundles::erasure_mark(run)).await);
+        Ok(try_join_all(marks).await?.contains(&true))
     }
 
     /// `journal` is the run's, as it was sealed. A run without a bundle still settles.

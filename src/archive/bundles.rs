@@ -10,6 +10,11 @@ use crate::outcome::Failure;
 
 pub(super) const FOLDER: &str = "runs";
 
+/// An empty object that tells a resumed run of an erasure, without its reading the whole ledger.
+pub(super) fn erasure_mark(run: &str) -> String {
+    format!("erased/{run}")
+}
+
 /// The sizes of the files beside `evidence/`.
 pub(super) fn attachment_sizes(files: &BundleFiles) -> BTreeMap<String, u64> {
     let beside = files.iter().filter(|(name, _)| !name.contains('/'));

@@ -11,7 +11,7 @@ use chrono::{DateTime, Utc};
 use futures_util::{StreamExt, stream};
 use object_store::UpdateVersion;
 
-use super::bundles::FOLDER;
+use super::bundles::{FOLDER, erasure_mark};
 use super::operator::refuse_stray_key;
 use super::{Ledger, Store, failure};
 use crate::erasure::{AddressSearch, Plan, Target};
@@ -190,7 +190,9 @@ impl<'a> Survey<'a> {
         let _lock = ledger.store.lock_for_erasure()?;
         for batch in self.affected.chunks(RUNS_IN_AN_ENTRY) {
             let runs = batch.iter().map(|affected| affected.run.clone()).collect();
-            let record = Erasure { runs, by: by.to_owned(), reason: reason.to_owned() };
+            let partly = batch.iter().filter(|affected| !matches!(affected.target, Target::Everything));
+            let in_part = partly.map(|affected| affected.run.clone()).collect();
+            let record = Erasure { runs, in_part, by: by.to_owned(), reason: reason.to_owned() };
             let number = ledger.append(key, |_, _| Ok(Act::Erase(record.clone()))).await?.entry.number;
             let store = &ledger.store;
             let work = batch
@@ -330,6 +332,7 @@ impl<'b> Bundle<'b> {
 
     /// Reads the files again, since those of all runs would not fit in memory.
     async fn erase(&self, target: &Target<'_>) -> Result<(), Failure> {
+        self.store.create(&erasure_mark(self.run), Bytes::new()).await?;
         let plan = self.plan(target, |_| {}).await?;
         for stored in plan.deleted() {
             match stored {

@@ -41,7 +41,12 @@ impl Grant {
             let left = accounts.iter().filter_map(|it| Some((it.1.left(ceiling, it.0.caps.get(ceiling)?), it)));
             let tightest = left.min_by_key(|(left, _)| *left).filter(|(left, _)| *left < asked.get(ceiling));
             let Some((left, (cover, account))) = tightest else { return asked.get(ceiling) };
-            shortages.push(Shortage { ceiling, cover: (*cover).clone(), account: account.clone() });
+            let currency = account.currency.as_deref().or(currency).map(str::to_owned);
+            shortages.push(Shortage {
+                ceiling,
+                cover: (*cover).clone(),
+                account: Account { currency, ..account.clone() },
+            });
             left
         });
         let grant = Self { amounts, shortages };

@@ -15,6 +15,8 @@ pub(super) const FOLDER: &str = "ledger";
 const PATIENCE: Duration = Duration::from_secs(120);
 /// How many numbers one round of the search asks for at once.
 const PROBES: u64 = 4;
+/// How far past the newest entry a job looks for more.
+const LOOK_AHEAD: [u64; 6] = [2, 3, 4, 8, 32, 256];
 
 pub struct Ledger {
     pub store: Store,
@@ -26,11 +28,35 @@ pub(super) fn entry_name(number: u64) -> String {
     format!("{FOLDER}/{number:012}.jsonl")
 }
 
+/// `name` is that of a file in the ledger's folder.
+pub(super) fn entry_number(name: &str) -> Option<u64> {
+    let number = name.strip_suffix(".jsonl")?.parse().ok().filter(|number| *number > 0)?;
+    entry_name(number).ends_with(&format!("/{name}")).then_some(number)
+}
+
 impl Ledger {
     pub async fn open(store: Store) -> Result<Self, Failure> {
         let mut ledger = Self { store, tip: None };
         ledger.catch_up(0).await?;
+        while let Some(later) = ledger.beyond_a_gap().await? {
+            ledger.catch_up(later).await?;
+        }
         Ok(ledger)
+    }
+
+    /// An entry that shows that the search stopped at deleted ones. Writing there would start from old totals.
+    async fn beyond_a_gap(&self) -> Result<Option<u64>, Failure> {
+        // An empty ledger is quick to list, and listing also tells it from a bucket that does not exist.
+        if self.tip.is_none() {
+            return Ok(self.store.names(FOLDER).await?.iter().filter_map(|name| entry_number(name)).max());
+        }
+        let probes = LOOK_AHEAD.map(|distance| self.length() + distance);
+        let found =
+            try_join_all(probes.iter().map(async |number| self.store.exists(&entry_name(*number)).await)).await?;
+        // Where jobs are writing, the very next entry exists by now, and there is no gap.
+        let later = probes.into_iter().zip(found).filter_map(|(number, exists)| exists.then_some(number)).max();
+        let is_gap = later.is_some() && !self.store.exists(&entry_name(self.length() + 1)).await?;
+        Ok(later.filter(|_| is_gap))
     }
 
     pub fn length(&self) -> u64 {

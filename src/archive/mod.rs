@@ -4,6 +4,7 @@
 //! ledger/000000000001.jsonl    one entry
 //! runs/<run id>/               one bundle
 //! resumed/<journal head>       the run that went on from that state
+//! erased/<run id>              empty: content of that run was erased
 //! ```
 //!
 //! A run only reads objects and creates new ones.
@@ -20,6 +21,9 @@ mod operator;
 mod overwrite;
 mod store;
 
+use std::fs;
+use std::path::Path;
+
 pub use add::{Delivered, Delivery};
 pub use audit::Audit;
 pub use booking::{Applicant, Booking, covering};
@@ -35,6 +39,11 @@ use crate::outcome::{ErrorCode, Failure};
 pub fn address(settings: &Settings, host: &Host) -> Option<ArchiveAddress> {
     let embedded = || (!settings.allowances.is_empty()).then(|| ArchiveAddress::Folder(host.data_dir.join("archive")));
     settings.archive.clone().or_else(embedded)
+}
+
+pub fn lies_in(folder: &Path) -> bool {
+    let mut names = fs::read_dir(folder.join(ledger::FOLDER)).into_iter().flatten().flatten();
+    names.any(|file| ledger::entry_number(&file.file_name().to_string_lossy()).is_some())
 }
 
 fn failure(message: impl ToString) -> Failure {

@@ -77,7 +77,8 @@ impl Store {
         let listed = self.objects.list_with_delimiter(Some(&Path::from(folder))).await;
         let listed = listed.map_err(|error| self.failed("list", folder, &error))?;
         let paths = listed.common_prefixes.iter().chain(listed.objects.iter().map(|object| &object.location));
-        Ok(paths.filter_map(Path::filename).map(str::to_owned).collect())
+        // A console makes a folder by storing an empty object under its name.
+        Ok(paths.filter(|path| path.as_ref() != folder).filter_map(Path::filename).map(str::to_owned).collect())
     }
 
     /// The first `most` objects at any depth, each with its name from `folder` and its size.

@@ -10,7 +10,7 @@ use reqwest::Url;
 
 use super::Host;
 use super::verify::exit_code;
-use crate::archive::{Audit, Store};
+use crate::archive::{self, Audit, Store};
 use crate::commands::inspection::runtime;
 use crate::config::ArchiveAddress;
 use crate::evidence::fleet::{self, Period, Scrutiny, terminal};
@@ -72,12 +72,18 @@ fn scrutiny(args: &Args, period: Period, own: &SigningKey) -> anyhow::Result<Scr
     Ok(Scrutiny { period, keys, signers, organisation_keys, exporter: own.signer() })
 }
 
+/// An archive's folder is taken as one even without `file://`, or its ledger would go unread.
 fn archive_address(from: &[PathBuf]) -> anyhow::Result<Option<ArchiveAddress>> {
-    let Some(url) = from.iter().filter_map(|place| place.to_str()).find(|place| place.contains("://")) else {
-        return Ok(None);
+    let address = |place: &PathBuf| match place.to_str().filter(|place| place.contains("://")) {
+        Some(url) => Some(ArchiveAddress::parse(url).map_err(|problem| anyhow!("--from: {problem}"))),
+        None => archive::lies_in(place).then(|| Ok(ArchiveAddress::Folder(place.canonicalize()?))),
     };
-    ensure!(from.len() == 1, "a report covers one archive, and no folder beside it; give --from once");
-    ArchiveAddress::parse(url).map(Some).map_err(|problem| anyhow!("--from: {problem}"))
+    let found = from.iter().find_map(address).transpose()?;
+    ensure!(
+        found.is_none() || from.len() == 1,
+        "a report covers one archive, and no folder beside it; give --from once"
+    );
+    Ok(found)
 }
 
 pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> {

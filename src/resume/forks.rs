@@ -54,8 +54,8 @@ impl Forks {
         let Some(at) = self.events.iter().position(uses) else { return Ok(()) };
         let run = self.events[..at].iter().rev().find_map(run_begun).unwrap_or_default();
         Err(unusable(format!(
-            "run {run} has already used the approval of call {}: go on with `--resume {run}`, or approve the call \
-             again to repeat it",
+            "run {run} has already used the approval of call {}: go on with `--resume {run}`. Without an archive, \
+             you can also approve the call again to repeat it",
             approval.request_seq
         )))
     }

@@ -9,7 +9,7 @@ use crate::changes::discard_baseline;
 use crate::evidence::event::SessionEnded;
 use crate::evidence::journal::TRANSCRIPT;
 use crate::evidence::signing::SigningKey;
-use crate::evidence::{BundleFiles, Destination, Results, Sealed, UnsignedBundle};
+use crate::evidence::{BundleFiles, Destination, EVIDENCE, Results, Sealed, UnsignedBundle};
 use crate::host::Host;
 use crate::net::timestamp;
 use crate::outcome::{Ending, ErrorCode, Failure};
@@ -83,10 +83,19 @@ impl Closing<'_> {
     }
 
     /// A run whose bundle is not in the archive has failed. One that could not settle only stays charged in full.
-    async fn archive(&self, booking: Booking, files: BundleFiles, sealed: Option<&Sealed>) -> Result<(), Failure> {
+    async fn archive(&self, booking: Booking, mut files: BundleFiles, sealed: Option<&Sealed>) -> Result<(), Failure> {
         let mut journal = Vec::new();
         let read = self.recorder.journal().lines().and_then(|mut lines| lines.read_to_end(&mut journal));
         read.map_err(|cause| Failure::new(ErrorCode::Journal, format!("cannot read the journal again: {cause}")))?;
+        let earlier = sealed.into_iter().flat_map(|sealed| {
+            sealed.report.earlier_runs.iter().map(|run| run.run.as_deref().unwrap_or(&sealed.report.chain.session))
+        });
+        // Where the archive cannot tell, the content stays here.
+        if booking.has_erased(&Vec::from_iter(earlier)).await.unwrap_or(true) {
+            files.retain(|name, _| name.starts_with(EVIDENCE));
+            self.recorder
+                .notice("only evidence/ is archived, since content of this session may have been erased there");
+        }
         let closed = booking.close(files, journal.as_slice(), self.key).await;
         let remedy = sealed.map(|sealed| format!(". Then run `counterfoil archive add {}`", sealed.dir.display()));
         let told = |effect: &str, failure: Failure| Failure {

@@ -190,3 +190,28 @@ fn one_state_of_a_session_is_resumed_once_across_machines_and_charged_once() {
     late.says(winner.as_str().unwrap()).says("already gone on");
     assert_eq!(overview(&job)["allowances"][0]["spent"].as_f64(), total);
 }
+
+#[test]
+fn deleted_entries_do_not_give_an_allowance_back() {
+    for deleted in ["*[34].jsonl", "*[1-7].jsonl"] {
+        let job = with_archive(&allowance("all", "tokens = \"9m\""));
+        (0..4).for_each(|_| drop(job.play([], &SHARED).ended("completed", 0)));
+        let before = overview(&job);
+        job.sh(&format!("rm ../archive/ledger/{deleted}"));
+        assert_eq!(overview(&job), before);
+        assert_eq!(job.play([], &SHARED).payloads("SessionStarted")[0]["ledger"]["entry"], 9);
+    }
+}
+
+#[test]
+fn a_resumed_run_does_not_bring_erased_content_back() {
+    let job = with_archive("");
+    let args = [&SHARED[..], &["--details"]].concat();
+    let first = job.run(&Model::script([Reply::text("Zanzibar")]), &args).events()[0]["session"].take();
+    let erase = ["archive", "erase", "--run", first.as_str().unwrap(), "--by", "x", "--reason", "y", "--yes"];
+    assert_eq!(job.cli(&[&erase[..], &SHARED].concat()).code, 0);
+    assert_eq!(job.play([], &[&args[..], &["--resume", "last"]].concat()).says("only evidence/ is archived").code, 0);
+    assert!(!job.files_holding("Zanzibar").iter().any(|file| file.starts_with(job.root.join("archive"))));
+    assert_eq!(job.cli(&["export", "--from", "../archive", "--out", "../report"]).code, 0);
+    assert_eq!(job.report("../report")["ledger"]["entries"], 5);
+}

@@ -157,3 +157,24 @@ fn a_run_without_the_organisations_policy_or_with_a_look_alike_is_an_exception()
     assert_eq!([&report["exceptions"]["without_organisation_policy"], &report["runs"]["total"]], [2, 3]);
     assert!(job.read("../report/evidence/report.html").contains(&bare));
 }
+
+#[test]
+fn an_erasure_of_some_lines_does_not_excuse_the_loss_of_the_transcript() {
+    let job = with_archive("");
+    let run = job.run(&Model::script([Reply::text("Ask ann@example.com.")]), &[&SHARED[..], &["--details"]].concat());
+    let erase = ["archive", "erase", "--address", "ann@example.com", "--by", "x", "--reason", "y", "--yes"];
+    assert_eq!(job.cli(&[&erase[..], &SHARED].concat()).code, 0);
+    assert_eq!(job.cli(&["export", "--from", "../archive", "--out", "../one"]).code, 0);
+    job.sh(&format!("rm ../archive/runs/{}/transcript.jsonl", run.events()[0]["session"].as_str().unwrap()));
+    let exported = job.cli(&["export", "--from", "../archive", "--out", "../two"]);
+    assert!(exported.code == 6 && exported.stdout.contains("transcript.jsonl"), "{exported:?}");
+}
+
+#[test]
+fn resuming_a_run_that_went_round_the_ledger_does_not_make_it_count() {
+    let job = with_archive("");
+    job.play([], &[]).ended("completed", 0);
+    assert_eq!(job.play([], &[&SHARED[..], &["--resume", "last"]].concat()).code, 0);
+    let exported = job.cli(&["export", "--from", "../archive", "--out", "../report"]);
+    assert!(exported.code == 6 && exported.stdout.contains("went round the ledger"), "{exported:?}");
+}

@@ -24,7 +24,14 @@ pub struct Booked {
     pub settled: Option<Settled>,
     /// The entry that freed its grant.
     pub released: Option<u64>,
-    pub is_erased: bool,
+    /// Absent without an erasure.
+    pub erased: Option<Erased>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Erased {
+    InPart,
+    Wholly,
 }
 
 /// What the runs of a repository mostly share.
@@ -101,14 +108,15 @@ impl<'a> History<'a> {
                 self.tell(entry, &words);
                 Ok(())
             }
-            Act::Erase(Erasure { runs, by, reason }) => {
+            Act::Erase(Erasure { runs, in_part, by, reason }) => {
                 let named = runs.iter().take(3).map(String::as_str).collect::<Vec<_>>().join(", ");
                 let more = if runs.len() > 3 { format!(" and {} more", runs.len() - 3) } else { String::new() };
                 self.tell(entry, &format!("{by} erased content of run {named}{more}: {reason}"));
                 let mut erase = |run| {
                     let place =
                         *self.places.get(run).ok_or_else(|| format!("erases run {run}, which never reserved"))?;
-                    self.acted_on(entry, place).map(|booked| booked.is_erased = true)
+                    let erased = if in_part.contains(run) { Erased::InPart } else { Erased::Wholly };
+                    self.acted_on(entry, place).map(|booked| booked.erased = booked.erased.max(Some(erased)))
                 };
                 runs.iter().map(&mut erase).fold(Ok(()), Result::and)
             }
@@ -128,17 +136,7 @@ impl<'a> History<'a> {
         };
         self.places.insert(run.clone(), self.booked.len());
         let (number, at, digest) = (entry.number, entry.at, digest.to_owned());
-        self.booked.push(Booked {
-            number,
-            run,
-            digest,
-            at,
-            terms,
-            grant,
-            settled: None,
-            released: None,
-            is_erased: false,
-        });
+        self.booked.push(Booked { number, run, digest, at, terms, grant, settled: None, released: None, erased: None });
         admitted
     }
 

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use super::history::Booked;
+use super::history::{Booked, Erased};
 use crate::archive::booking::last_run_used;
+use crate::evidence::journal::TRANSCRIPT;
 use crate::evidence::{ATTACHMENTS, Report};
 
 /// `report` and `journal` are those of the verified bundle in `dir`.
@@ -19,6 +20,11 @@ pub fn check(booked: &Booked, dir: &Path, report: &Report, journal: &[u8]) -> Re
     if run.signer.public_key != booked.terms.signer || run.repository() != booked.terms.repository.as_deref() {
         return Err(format!("has another signer or repository than entry {number}"));
     }
+    let mut could_spend = report.earlier_runs.iter().filter(|earlier| earlier.provider.is_some() && !earlier.replayed);
+    if let Some(earlier) = could_spend.find(|earlier| earlier.ledger.is_none()) {
+        let id = earlier.run.as_ref().unwrap_or(&report.chain.session);
+        return Err(format!("resumes run {id}, which has no reservation: that run went round the ledger"));
+    }
     let Some(settled) = &booked.settled else { return Ok(()) };
     let (head, used) = last_run_used(journal).map_err(|failure| failure.message)?;
     if head != settled.head || used != settled.used {
@@ -27,9 +33,12 @@ pub fn check(booked: &Booked, dir: &Path, report: &Report, journal: &[u8]) -> Re
     // The bundle's signature pins what these files hold, but allows for their erasure.
     let size = |name: &str| dir.join(name).symlink_metadata().ok().map(|file| file.len());
     let archived = |name: &str| settled.attachments.iter().find(|(its, _)| its == name).map(|(_, size)| *size);
-    let lost =
-        ATTACHMENTS.iter().map(|file| file.name).find(|name| archived(name).is_some_and(|it| size(name) != Some(it)));
-    match lost.filter(|_| !booked.is_erased) {
+    let is_lost = |name: &&str| match (archived(name), booked.erased) {
+        (None, _) | (_, Some(Erased::Wholly)) => false,
+        (Some(_), Some(Erased::InPart)) => *name == TRANSCRIPT && size(name).is_none(),
+        (archived, None) => size(name) != archived,
+    };
+    match ATTACHMENTS.iter().map(|file| file.name).find(is_lost) {
         Some(name) => Err(format!("lost all or part of {name}, and the ledger records no erasure")),
         None => Ok(()),
     }

@@ -87,11 +87,9 @@ impl Audit<'_> {
     /// Also says whether the ledger holds the earlier report's tip.
     fn read_ledger(&self, reader: &Reader<'_>) -> Result<(History<'_>, bool), Failure> {
         let (mut history, mut numbers, mut is_continued) = (History::new(self.scrutiny), Vec::<u64>::new(), false);
-        let number_of = |name: &String| {
-            let number = name.strip_suffix(".jsonl")?.parse().ok().filter(|number| *number > 0)?;
-            ledger::entry_name(number).ends_with(&format!("/{name}")).then_some(number)
-        };
-        for listed in BTreeSet::from_iter(reader.names(ledger::FOLDER)?.iter().filter_map(number_of)) {
+        for listed in
+            BTreeSet::from_iter(reader.names(ledger::FOLDER)?.iter().filter_map(|name| ledger::entry_number(name)))
+        {
             let next = numbers.last().map_or(1, |last| last + 1);
             if listed - next > BATCH as u64 {
                 history.fault(next, format!("is missing, and so is every entry up to {}", listed - 1));

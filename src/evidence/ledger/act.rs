@@ -67,6 +67,9 @@ pub struct Release {
 #[serde(deny_unknown_fields)]
 pub struct Erasure {
     pub runs: Vec<String>,
+    /// Those of them that keep their transcripts, with some lines erased.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub in_part: Vec<String>,
     pub by: String,
     /// It never names the person whose data was erased.
     pub reason: String,
