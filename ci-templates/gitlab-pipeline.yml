@@ -44,6 +44,9 @@ spec:
     fail-on:
       description: Fail the job on a finding of this severity or worse, one of high, medium and low.
       default: ""
+    details:
+      description: Whether to add the transcript to the bundle, `true` or `false`. An approval's first run always does.
+      default: ""
     title:
       description: The title of the request that proposes a change.
       default: ""
@@ -89,6 +92,7 @@ spec:
     COUNTERFOIL_INPUT_BUDGET: { value: "$[[ inputs.budget ]]", expand: false }
     COUNTERFOIL_INPUT_TIMEOUT: { value: "$[[ inputs.timeout ]]", expand: false }
     COUNTERFOIL_INPUT_FAIL_ON: { value: "$[[ inputs.fail-on ]]", expand: false }
+    COUNTERFOIL_INPUT_DETAILS: { value: "$[[ inputs.details ]]", expand: false }
 
 # A job that gets neither the project's files nor its default scripts, services and cache.
 .counterfoil-$[[ inputs.task ]]-apart:
@@ -139,6 +143,8 @@ counterfoil-$[[ inputs.task ]]-binary:
 counterfoil-$[[ inputs.task ]]-agent:
   extends: .counterfoil-$[[ inputs.task ]]-in-project
   needs: ["counterfoil-$[[ inputs.task ]]-binary"]
+  # Limit COUNTERFOIL_ARCHIVE_CREDENTIAL to counterfoil-a*, which is this environment and the next job's.
+  environment: { name: counterfoil-agent, action: access }
   script:
     - &unpack-kit |
       kit=$(mktemp -d)

@@ -45,7 +45,45 @@ build_passes() { # log
   ) 2>&1 | tee "$1"
 }
 
+# A hosted runner has no files of the organisation's, so its policy arrives in variables.
+unpack_policy() {
+  # The workflows use another name for the key, so that an unset variable does not blank a runner's own.
+  [ -z "${COUNTERFOIL_ORG_POLICY_SIGNER:-}" ] || export COUNTERFOIL_ORG_POLICY_KEY=$COUNTERFOIL_ORG_POLICY_SIGNER
+  local policy=${COUNTERFOIL_ORG_POLICY_BASE64:-} signature=${COUNTERFOIL_ORG_POLICY_SIGNATURE:-}
+  [ -n "$policy$signature" ] || return 0
+  if [ -z "$policy" ] || [ -z "$signature" ] || [ -z "${COUNTERFOIL_ORG_POLICY_KEY:-}" ]; then
+    fail "set all of COUNTERFOIL_ORG_POLICY_BASE64, COUNTERFOIL_ORG_POLICY_SIGNATURE and COUNTERFOIL_ORG_POLICY_KEY."
+  fi
+  [ -z "${COUNTERFOIL_ORG_POLICY:-}" ] ||
+    fail "both COUNTERFOIL_ORG_POLICY and COUNTERFOIL_ORG_POLICY_BASE64 are set. Keep one of them."
+  export COUNTERFOIL_ORG_POLICY=$here/policy.toml
+  tr -d '[:space:]' <<<"$policy" | base64 -d >"$COUNTERFOIL_ORG_POLICY" ||
+    fail "COUNTERFOIL_ORG_POLICY_BASE64 is not base64. Set it to the output of: base64 <policy.toml"
+  printf '%s\n' "$signature" >"$COUNTERFOIL_ORG_POLICY.minisig"
+  unset COUNTERFOIL_ORG_POLICY_BASE64 COUNTERFOIL_ORG_POLICY_SIGNATURE
+}
+
+# The credential is lines of NAME=VALUE, or on GitLab the path of a file of them. No message may quote a line.
+unpack_credential() {
+  local lines=${COUNTERFOIL_ARCHIVE_CREDENTIAL:-} line
+  local names='AWS_ACCESS_KEY_ID|AWS_SECRET_ACCESS_KEY|AWS_SESSION_TOKEN|AZURE_STORAGE_KEY|AZURE_STORAGE_SAS_TOKEN'
+  local form="^(export +)?($names) *= *[\"']?([^\"'[:space:]]+)[\"']?[[:space:]]*\$"
+  [ -n "$lines" ] || return 0
+  [ ! -f "$lines" ] || lines=$(<"$lines")
+  # A credential that the project has for its own work must not mix with this one.
+  unset COUNTERFOIL_ARCHIVE_CREDENTIAL AWS_SESSION_TOKEN AZURE_STORAGE_KEY
+  while read -r line; do
+    if [[ $line =~ $form ]]; then
+      export "${BASH_REMATCH[2]}=${BASH_REMATCH[3]}"
+    elif [[ $line == [^#$'\r']* ]]; then
+      fail "each line of COUNTERFOIL_ARCHIVE_CREDENTIAL must be NAME=VALUE, with a name among ${names//|/, }."
+    fi
+  done <<<"${lines#$'\xef\xbb\xbf'}"
+}
+
 run() { # service
+  unpack_policy
+  unpack_credential
   [ -n "${COUNTERFOIL_SIGNING_KEY:-}" ] ||
     fail "no signing key reached this job, so its result could not be published. Store counterfoil.key as COUNTERFOIL_SIGNING_KEY."
   # A cancelling runner signals only the step's own process.

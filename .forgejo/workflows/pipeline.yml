@@ -53,6 +53,10 @@ on:
       fail-on:
         description: Fail the job on a finding of this severity or worse, one of high, medium and low.
         type: string
+      details:
+        description: Whether to add the transcript to the bundle. An approval's first run always does.
+        type: boolean
+        default: false
       title:
         description: The title of the request that proposes a change.
         type: string
@@ -75,6 +79,8 @@ on:
       signing-key:
         description: The key that signs the evidence. The variable COUNTERFOIL_PUBLIC_KEY holds its public half.
         required: true
+      archive-credential:
+        description: The variables that open the archive, as lines of NAME=VALUE.
       forge-token:
         description: A token to publish with, in place of the job's own.
       source-token:
@@ -171,6 +177,11 @@ jobs:
           COUNTERFOIL_INPUT_BUDGET: ${{ inputs.budget }}
           COUNTERFOIL_INPUT_TIMEOUT: ${{ inputs.timeout }}
           COUNTERFOIL_INPUT_FAIL_ON: ${{ inputs.fail-on }}
+          COUNTERFOIL_INPUT_DETAILS: ${{ inputs.details }}
+          COUNTERFOIL_ORG_POLICY_BASE64: ${{ vars.COUNTERFOIL_ORG_POLICY_BASE64 }}
+          COUNTERFOIL_ORG_POLICY_SIGNATURE: ${{ vars.COUNTERFOIL_ORG_POLICY_SIGNATURE }}
+          COUNTERFOIL_ORG_POLICY_SIGNER: ${{ vars.COUNTERFOIL_ORG_POLICY_KEY }}
+          COUNTERFOIL_ARCHIVE_CREDENTIAL: ${{ secrets.archive-credential }}
           COUNTERFOIL_INPUT_API_KEY: ${{ secrets.api-key }}
           COUNTERFOIL_SIGNING_KEY: ${{ secrets.signing-key }}
         run: exec "$RUNNER_TEMP/kit/pipeline.sh" agent github

@@ -80,6 +80,8 @@ mod report;
 mod report_screens;
 mod review;
 mod rewind;
+#[cfg(target_os = "linux")]
+mod rollout;
 mod routing;
 mod subagents;
 mod trusted_ref;

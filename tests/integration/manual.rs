@@ -18,6 +18,8 @@ const STAND_INS: [(&str, &str); 4] = [
 ];
 /// Pages whose commands continue their one TOML sample, as this file.
 const SAMPLE_FILES: [(&str, &str); 1] = [("docs/organisation.md", "policy.toml")];
+/// The `rollout` test runs every block of this page, against a bucket.
+const ROLLOUT: &str = "docs/rollout.md";
 
 fn samples(language: &str) -> Vec<(String, String)> {
     let of_page = |page: Page| page.samples(language).into_iter().map(move |text| (page.name.clone(), text));
@@ -54,7 +56,7 @@ fn every_toml_sample_is_a_working_configuration() {
 
 #[test]
 fn every_json_sample_is_a_working_hooks_file_or_recording() {
-    for (page, text) in samples("json") {
+    for (page, text) in samples("json").into_iter().filter(|(page, _)| page != ROLLOUT) {
         let job = Job::new();
         if text.contains("\"hooks\"") {
             let run = passed(
@@ -92,7 +94,7 @@ fn no_sample_escapes_these_tests() {
             let is_tested = match language.as_str() {
                 "toml" | "json" | "markdown" | "sh" => true,
                 // By the `pipelines` tests.
-                "yaml" => page.name == "docs/ci.md",
+                "yaml" => page.name == "docs/ci.md" || page.name == ROLLOUT,
                 "" | "text" => !like_a_file.is_match(text),
                 _ => false,
             };
@@ -179,7 +181,7 @@ fn run_block(page: &Page, script: &str) {
 #[test]
 fn every_command_runs() {
     let mut commands = 0;
-    for page in Page::all() {
+    for page in Page::all().into_iter().filter(|page| page.name != ROLLOUT) {
         for script in page.samples("").iter().chain(&page.samples("sh")).filter_map(|block| script(block)) {
             run_block(&page, &script);
             commands += script.matches("counterfoil ").count();

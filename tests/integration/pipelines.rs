@@ -3,7 +3,7 @@
 //! Local stand-ins replace the actions that need the hosted service, and the release build.
 
 #[cfg(target_os = "linux")]
-mod delivery;
+pub mod delivery;
 
 use std::fs;
 use std::path::Path;

@@ -1,5 +1,7 @@
 //! The pipelines that publish, from the caller that `init` writes to what arrives on a scripted forge.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::{API_KEY, VERSION, act_on, add_source, assert_built_once_without_keys, runner, shipped};
@@ -19,18 +21,23 @@ fn parsed(text: &str) -> Value {
 }
 
 /// A project on a forge, with the pipeline for one task.
-struct Team<'a> {
+pub struct Team<'a> {
     site: &'a Scripted,
-    project: Project<'a>,
+    pub project: Project<'a>,
     model: Model,
     forge: &'static str,
     task: &'static str,
     /// What the team adds to the inputs of its caller.
-    inputs: Value,
+    pub inputs: Value,
+    /// A caller to use in place of the one that `init` writes.
+    pub workflow: Option<String>,
+    /// What the team's organisation has set on the forge.
+    pub variables: BTreeMap<String, String>,
+    pub archive_credential: Option<String>,
 }
 
 impl<'a> Team<'a> {
-    fn new(site: &'a Scripted, forge: &'static str, task: &'static str) -> Self {
+    pub fn new(site: &'a Scripted, forge: &'static str, task: &'static str) -> Self {
         let mut project = Project::new(site);
         add_source(&project.job);
         // The forge serves git only for its token, so this tag stands for a private copy.
@@ -60,7 +67,17 @@ impl<'a> Team<'a> {
         if forge != "github" {
             inputs["source"] = json!(format!("{}/{REPOSITORY}.git", site.url()));
         }
-        Self { site, project, model, forge, task, inputs }
+        Self {
+            site,
+            project,
+            model,
+            forge,
+            task,
+            inputs,
+            workflow: None,
+            variables: BTreeMap::new(),
+            archive_credential: None,
+        }
     }
 
     /// What `init` writes, with the team's inputs added at `pointer`.
@@ -69,7 +86,8 @@ impl<'a> Team<'a> {
         let server = if self.forge == "github" { "" } else { "https://git.example.com/" };
         let source = format!("{server}your-org/counterfoil");
         let said = scratch.cli(&["init", self.forge, "--task", self.task, "--source", &source]).stdout;
-        let mut caller = parsed(&scratch.read(said.lines().next().unwrap().strip_prefix("Wrote ").unwrap()));
+        let written = scratch.read(said.lines().next().unwrap().strip_prefix("Wrote ").unwrap());
+        let mut caller = parsed(self.workflow.as_ref().unwrap_or(&written));
         let inputs = caller.pointer_mut(pointer).unwrap().as_object_mut().unwrap();
         inputs.extend(self.inputs.as_object().unwrap().clone());
         caller
@@ -86,6 +104,9 @@ impl<'a> Team<'a> {
         // `act` does not know `$/`.
         let called = called.replace("$/pack", &format!("your-org/counterfoil/pack@v{VERSION}"));
         let call = &mut caller["jobs"][self.task];
+        if self.archive_credential.is_some() && self.workflow.is_none() {
+            call["secrets"]["archive-credential"] = json!("${{ secrets.COUNTERFOIL_ARCHIVE_CREDENTIAL }}");
+        }
         if self.forge == "github" {
             job.write(&format!("../action/{GITHUB}"), &called);
         } else {
@@ -107,6 +128,10 @@ impl<'a> Team<'a> {
         }
         act.arg(format!("--secret=GITHUB_TOKEN={}", self.site.token()));
         act.arg(format!("--var=COUNTERFOIL_PUBLIC_KEY={}", job.read("../keys/counterfoil.pub")));
+        act.args(self.variables.iter().map(|(name, value)| format!("--var={name}={value}")));
+        act.args(
+            self.archive_credential.iter().map(|lines| format!("--secret=COUNTERFOIL_ARCHIVE_CREDENTIAL={lines}")),
+        );
         Run::of(act.args(["-P", "ubuntu-24.04=-self-hosted"]))
     }
 
@@ -126,6 +151,13 @@ impl<'a> Team<'a> {
         });
         for (name, value) in &self.project.variables {
             variables[name] = json!(value);
+        }
+        for (name, value) in &self.variables {
+            variables[name] = json!(value);
+        }
+        if let Some(lines) = &self.archive_credential {
+            let file = job.write("../credential", lines).root.join("credential");
+            variables["COUNTERFOIL_ARCHIVE_CREDENTIAL"] = json!({"values": {"counterfoil-a*": file}});
         }
         match self.task {
             "review" => {
@@ -151,8 +183,13 @@ impl<'a> Team<'a> {
         self.project.job.write("../bin/curl", format!("#!/bin/sh\necho '{list}'\n")).sh("chmod +x ../bin/curl");
     }
 
+    pub fn approve(&self) {
+        let environments = json!([{"name": "counterfoil-approval"}]);
+        self.approvals(&json!([{"state": "approved", "user": {"login": "person"}, "environments": environments}]));
+    }
+
     #[track_caller]
-    fn assert_delivers(&self) {
+    pub fn assert_delivers(&self) {
         let run = self.run();
         let log = format!("{} {}:\n{}{}", self.forge, self.task, run.stdout, run.stderr);
         // The review's finding fails its pipeline, and is published all the same.
@@ -183,8 +220,7 @@ fn delivers(test: &str, forge: &'static str, tasks: &[&'static str]) {
     for task in tasks {
         let site = Scripted::new(if forge == "gitlab" { Kind::GitLab } else { Kind::GitHub });
         let team = Team::new(&site, forge, task);
-        let environments = json!([{"name": "counterfoil-approval"}]);
-        team.approvals(&json!([{"state": "approved", "user": {"login": "person"}, "environments": environments}]));
+        team.approve();
         team.assert_delivers();
     }
 }
@@ -252,6 +288,7 @@ fn no_job_has_both_the_project_and_the_token_or_an_unchecked_binary() {
             let runs_the_agent = name == "agent" || name == "approved";
             assert_eq!(text.contains("actions/checkout@"), runs_the_agent, "{path}: {name}");
             assert_eq!(text.contains("secrets.signing-key"), runs_the_agent, "{path}: {name}");
+            assert_eq!(text.contains("secrets.archive-credential"), runs_the_agent, "{path}: {name}");
             assert_eq!(text.contains("FORGE_TOKEN"), name == "publish", "{path}: {name}");
             assert_eq!(text.contains("sha256sum --check"), name != "binary", "{path}: {name}");
             if path == GITHUB && name != "publish" {
@@ -279,9 +316,35 @@ fn a_missing_setting_or_a_stray_token_stops_a_step_with_advice() {
         ("pack", "review", ("COUNTERFOIL_PUBLIC_KEY", ""), "set the variable COUNTERFOIL_PUBLIC_KEY"),
         ("agent", "review", ("COUNTERFOIL_SIGNING_KEY", ""), "no signing key"),
         ("agent", "review", ("COUNTERFOIL_FORGE_TOKEN", "made-up"), "environment counterfoil-publish"),
+        ("agent", "review", ("COUNTERFOIL_ORG_POLICY_BASE64", "IyBh"), "set all of COUNTERFOIL_ORG_POLICY_BASE64"),
+        ("agent", "review", ("COUNTERFOIL_ARCHIVE_CREDENTIAL", "PATH=/made-up"), "must be NAME=VALUE"),
     ] {
         let mut script = job.program(format!("{}/scripts/pipeline.sh", super::REPOSITORY));
         let run = Run::of(script.args([step, "gitlab"]).env("COUNTERFOIL_TASK", task).env(name, value));
         assert_eq!(run.says(advice).code, 2);
     }
+}
+
+#[test]
+fn a_policy_and_a_credential_arrive_whole_however_they_were_pasted() {
+    let job = Job::new();
+    let shows = "#!/bin/sh\ncat \"$COUNTERFOIL_ORG_POLICY\"; env | grep -e ^AWS_ -e CREDENTIAL | sort\n";
+    job.write("pipeline.sh", shipped("scripts/pipeline.sh")).write("counterfoil", shows).sh("chmod +x *");
+    let mut script = job.program(job.path("pipeline.sh"));
+    script.args(["agent", "github"]).envs([
+        ("COUNTERFOIL_TASK", "review"),
+        ("COUNTERFOIL_SIGNING_KEY", "made-up"),
+        ("COUNTERFOIL_ORG_POLICY_BASE64", "IyBh\r\nDQo= "),
+        ("COUNTERFOIL_ORG_POLICY_SIGNATURE", "made-up"),
+        ("COUNTERFOIL_ORG_POLICY_KEY", "made-up"),
+        ("AWS_SESSION_TOKEN", "the-projects-own"),
+        (
+            "COUNTERFOIL_ARCHIVE_CREDENTIAL",
+            "\u{feff}# Jobs\r\nexport AWS_ACCESS_KEY_ID=\"id\"\r\n\r\n AWS_SECRET_ACCESS_KEY = a/$b+= \r\n",
+        ),
+    ]);
+    let run = Run::of(&mut script);
+    assert_eq!(run.stdout, "# a\r\nAWS_ACCESS_KEY_ID=id\nAWS_SECRET_ACCESS_KEY=a/$b+=\n", "{}", run.stderr);
+    let run = Run::of(script.env("COUNTERFOIL_ORG_POLICY_BASE64", "[organisation]"));
+    assert_eq!(run.says("is not base64").code, 2);
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 const OWNER: &str = "made-up-owner";
@@ -72,7 +72,12 @@ impl Minio {
     pub fn session(&self, actions: &[&str]) -> Credential {
         let resources = [format!("arn:aws:s3:::{BUCKET}"), format!("arn:aws:s3:::{BUCKET}/*")];
         let statement = json!({"Effect": "Allow", "Action": actions, "Resource": resources});
-        let policy = json!({"Version": "2012-10-17", "Statement": [statement]}).to_string();
+        self.limited_to(&json!({"Version": "2012-10-17", "Statement": [statement]}))
+    }
+
+    /// A temporary credential that allows only what this IAM policy does.
+    pub fn limited_to(&self, policy: &Value) -> Credential {
+        let policy = policy.to_string();
         let mut form = url::form_urlencoded::Serializer::new(String::new());
         form.extend_pairs([("Action", "AssumeRole"), ("Version", "2011-06-15"), ("Policy", &policy)]);
         let (status, answer) = self.signed(&self.owner(), "sts", &["--data-raw", &form.finish()], "");
