@@ -82,8 +82,6 @@ unpack_credential() {
 }
 
 run() { # service
-  unpack_policy
-  unpack_credential
   [ -n "${COUNTERFOIL_SIGNING_KEY:-}" ] ||
     fail "no signing key reached this job, so its result could not be published. Store counterfoil.key as COUNTERFOIL_SIGNING_KEY."
   # A cancelling runner signals only the step's own process.
@@ -111,10 +109,15 @@ agent() { # service
     approval) export COUNTERFOIL_INPUT_DETAILS=true COUNTERFOIL_INPUT_TOLERATE=3 ;;
   esac
   export COUNTERFOIL_INPUT_PROMPT COUNTERFOIL_INPUT_POLICY
+  # After the build, which must not get the credential.
+  unpack_policy
+  unpack_credential
   run "$1"
 }
 
 resume() { # service, bundle, approver
+  unpack_policy
+  unpack_credential
   "$counterfoil" approve "$2" --all --yes --by "$3"
   export COUNTERFOIL_INPUT_RESUME=$2 COUNTERFOIL_INPUT_PROMPT=
   run "$1"
