@@ -17,6 +17,8 @@ use crate::text;
 
 /// Each mostly waits for the store.
 const THREADS_FOR_A_BUCKET: usize = 32;
+/// While one waits for the disk, another can work.
+const THREADS_FOR_A_CORE: usize = 3;
 const MAX_BUNDLE_FILES: usize = 1000;
 const MAX_BUNDLE_BYTES: u64 = 1 << 30;
 
@@ -38,7 +40,7 @@ impl Reader<'_> {
     }
 
     pub fn threads(&self) -> usize {
-        self.folder().map_or(THREADS_FOR_A_BUCKET, |_| cores())
+        self.folder().map_or(THREADS_FOR_A_BUCKET, |_| THREADS_FOR_A_CORE * cores())
     }
 
     pub fn names(&self, folder: &str) -> Result<Vec<String>, Failure> {
