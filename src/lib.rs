@@ -18,6 +18,7 @@ pub mod fold;
 pub mod git;
 pub mod hooks;
 pub mod host;
+pub mod identity;
 mod instructions;
 mod mcp;
 pub mod memory;

@@ -1,5 +1,6 @@
 //! Opens a bucket with a credential that the job gives. Without one the library would ask a metadata address.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
@@ -9,11 +10,13 @@ use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};
 use reqwest::Url;
 
+use super::signed_in;
 use crate::config::{Bucket, Cloud, is_local_address, parse_endpoint};
 use crate::host::Host;
+use crate::identity::SignIn;
 use crate::net::{ConnectOptions, Endpoint};
 
-const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 const RETRY: RetryConfig = RetryConfig {
     backoff: BackoffConfig { init_backoff: Duration::from_millis(100), max_backoff: Duration::from_secs(2), base: 2.0 },
     max_retries: 4,
@@ -33,20 +36,20 @@ impl HttpConnector for OurClient {
 /// The store, and its endpoint.
 type Opened = Result<(Box<dyn ObjectStore>, String), Box<dyn std::error::Error>>;
 
-pub fn open(bucket: &Bucket, host: &Host) -> Opened {
+pub fn open(bucket: &Bucket, sign_in: Option<Arc<SignIn>>, host: &Host) -> Opened {
     // No header can hold one, and the library would not name the variable.
     let is_broken = |name: &&&str| host.text(name).is_some_and(|secret| secret.contains(char::is_control));
     if let Some(name) = bucket.cloud.secret_variables().iter().find(is_broken) {
         return Err(format!("{name} holds a line break or another control character; set it again").into());
     }
     match bucket.cloud {
-        Cloud::Aws => s3(bucket, host),
-        Cloud::Google => google(bucket, host),
-        Cloud::Azure => azure(bucket, host),
+        Cloud::Aws => s3(bucket, sign_in, host),
+        Cloud::Google => google(bucket, sign_in, host),
+        Cloud::Azure => azure(bucket, sign_in, host),
     }
 }
 
-fn s3(bucket: &Bucket, host: &Host) -> Opened {
+fn s3(bucket: &Bucket, sign_in: Option<Arc<SignIn>>, host: &Host) -> Opened {
     let region = bucket.region.as_deref().or(host.text("AWS_REGION")).or(host.text("AWS_DEFAULT_REGION"));
     let region = region.unwrap_or("us-east-1");
     let variables = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
@@ -54,6 +57,7 @@ fn s3(bucket: &Bucket, host: &Host) -> Opened {
     let builder = AmazonS3Builder::new().with_bucket_name(&bucket.name).with_region(region).with_endpoint(&endpoint);
     let keys = host.text("AWS_ACCESS_KEY_ID").zip(host.text("AWS_SECRET_ACCESS_KEY"));
     let builder = match (keys, host.text(Cloud::Aws.secret_file_variable()).zip(host.text("AWS_ROLE_ARN"))) {
+        _ if let Some(sign_in) = sign_in => builder.with_credentials(signed_in::for_aws(sign_in)),
         (Some((id, secret)), _) => {
             let builder = builder.with_access_key_id(id).with_secret_access_key(secret);
             host.text("AWS_SESSION_TOKEN").into_iter().fold(builder, AmazonS3Builder::with_token)
@@ -76,10 +80,11 @@ fn s3(bucket: &Bucket, host: &Host) -> Opened {
     Ok((Box::new(builder.with_allow_http(true).with_http_connector(client).with_retry(RETRY).build()?), endpoint))
 }
 
-fn google(bucket: &Bucket, host: &Host) -> Opened {
+fn google(bucket: &Bucket, sign_in: Option<Arc<SignIn>>, host: &Host) -> Opened {
     let (endpoint, client) = connect(bucket, &[], "https://storage.googleapis.com", host)?;
     let builder = GoogleCloudStorageBuilder::new().with_bucket_name(&bucket.name).with_base_url(&endpoint);
     let builder = match (host.text("GOOGLE_OAUTH_ACCESS_TOKEN"), host.text(Cloud::Google.secret_file_variable())) {
+        _ if let Some(sign_in) = sign_in => builder.with_credentials(signed_in::for_google(sign_in)),
         (Some(token), _) => builder.with_bearer_token(token),
         (None, Some(file)) => builder.with_service_account_path(file),
         (None, None) => {
@@ -91,13 +96,14 @@ fn google(bucket: &Bucket, host: &Host) -> Opened {
     Ok((Box::new(builder.with_http_connector(client).with_retry(RETRY).build()?), endpoint))
 }
 
-fn azure(bucket: &Bucket, host: &Host) -> Opened {
+fn azure(bucket: &Bucket, sign_in: Option<Arc<SignIn>>, host: &Host) -> Opened {
     let account = bucket.account.as_deref().or(host.text("AZURE_STORAGE_ACCOUNT").filter(|_| !bucket.is_pinned));
     let account = account.ok_or("name its storage account in `account`, or in AZURE_STORAGE_ACCOUNT")?;
     let (endpoint, client) = connect(bucket, &[], &format!("https://{account}.blob.core.windows.net"), host)?;
     let builder = MicrosoftAzureBuilder::new().with_account(account).with_container_name(&bucket.name);
     let federated = [Cloud::Azure.secret_file_variable(), "AZURE_CLIENT_ID", "AZURE_TENANT_ID"].map(|it| host.text(it));
     let builder = match (host.text("AZURE_STORAGE_KEY"), host.text("AZURE_STORAGE_SAS_TOKEN"), federated) {
+        _ if let Some(sign_in) = sign_in => builder.with_credentials(signed_in::for_azure(sign_in)),
         (Some(key), ..) => builder.with_access_key(key),
         (_, Some(token), _) => builder.with_config(AzureConfigKey::SasKey, token),
         (.., [Some(file), Some(client), Some(tenant)]) => {
@@ -115,7 +121,7 @@ fn azure(bucket: &Bucket, host: &Host) -> Opened {
 }
 
 fn lacks(variables: &str) -> Box<dyn std::error::Error> {
-    format!("the job has no credential for it; set {variables}").into()
+    format!("the job has no credential for it; add `sign_in`, or set {variables}").into()
 }
 
 /// The endpoint that the settings name, or else the first of `variables`, or else the cloud's own.

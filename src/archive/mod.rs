@@ -19,6 +19,7 @@ mod grant;
 mod ledger;
 mod operator;
 mod overwrite;
+mod signed_in;
 mod store;
 
 use std::fs;

@@ -2,6 +2,7 @@
 
 use std::error::Error as _;
 use std::fs;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
@@ -13,6 +14,8 @@ use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use super::{cloud, failure};
 use crate::config::ArchiveAddress;
 use crate::host::Host;
+use crate::identity::SignIn;
+use crate::net::ConnectOptions;
 use crate::outcome::Failure;
 use crate::text;
 
@@ -23,12 +26,14 @@ pub struct Store {
     pub(super) objects: Box<dyn ObjectStore>,
     /// A bucket's server.
     endpoint: Option<String>,
+    sign_in: Option<Arc<SignIn>>,
     pub address: ArchiveAddress,
 }
 
 impl Store {
     /// Sends no request. A folder must exist.
     pub fn open(address: ArchiveAddress, host: &Host) -> Result<Self, Failure> {
+        let mut sign_in = None;
         let (objects, endpoint): (Box<dyn ObjectStore>, _) = match &address {
             ArchiveAddress::Folder(path) => {
                 let missing = |cause| failure(format!("cannot open the archive {address}: {cause}; check its path"));
@@ -36,12 +41,19 @@ impl Store {
                 (Box::new(LocalFileSystem::new_with_prefix(path).map_err(failure)?.with_fsync(true)), None)
             }
             ArchiveAddress::Bucket(bucket) => {
-                let (whole, endpoint) =
-                    cloud::open(bucket, host).map_err(|why| failure(format!("the archive {address}: {why}")))?;
+                if let Some(settings) = &bucket.sign_in {
+                    sign_in = Some(Arc::new(SignIn::new(
+                        settings,
+                        ConnectOptions::usual(cloud::IDLE_TIMEOUT),
+                        &host.environment,
+                    )?));
+                }
+                let (whole, endpoint) = cloud::open(bucket, sign_in.clone(), host)
+                    .map_err(|why| failure(format!("the archive {address}: {why}")))?;
                 (Box::new(PrefixStore::new(whole, bucket.prefix.as_str())), Some(endpoint))
             }
         };
-        Ok(Self { objects, endpoint, address })
+        Ok(Self { objects, endpoint, sign_in, address })
     }
 
     /// As `open`, and makes a folder that is not there yet.
@@ -124,7 +136,12 @@ impl Store {
         };
         // The outer messages repeat the request's address, whose query may be a credential.
         let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last();
-        let cause = text::inert_line(&cause.map_or_else(|| error.to_string(), ToString::to_string), 300);
+        if let Some(refusal) = cause.and_then(|cause| cause.downcast_ref::<Failure>()) {
+            return failure(format!("the archive {}: {refusal}", self.address));
+        }
+        // A store's error may repeat the token that it refused.
+        let cause = cause.map_or_else(|| error.to_string(), ToString::to_string);
+        let cause = text::inert_line(&self.sign_in.iter().fold(cause, |text, sign_in| sign_in.masked(text)), 300);
         failure(format!("cannot {verb} {name} in the archive {} ({cause}): {advice}", self.address))
     }
 }

@@ -10,7 +10,8 @@ use super::error::ConfigError;
 use super::listing::ListedSetting;
 use super::place::Place;
 use super::schema::ConfigFile;
-use super::values::{absolute_path, has_credentials, label, web_url};
+use super::sign_in::{Exchange, Purpose, SignInSettings};
+use super::values::{absolute_path, has_credentials, host_label, web_url};
 
 const FORMS: &str = "write s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX or file:///FOLDER";
 
@@ -32,6 +33,8 @@ pub struct Bucket {
     pub region: Option<String>,
     /// Azure's storage account.
     pub account: Option<String>,
+    /// In place of a credential from the environment.
+    pub sign_in: Option<Box<SignInSettings>>,
     /// An organisation's policy names it, so the job's variables cannot point it elsewhere.
     pub is_pinned: bool,
 }
@@ -72,6 +75,13 @@ impl Cloud {
 }
 
 impl ArchiveAddress {
+    /// The variables that may open it.
+    pub fn secret_variables(&self) -> Vec<&str> {
+        let Self::Bucket(bucket) = self else { return Vec::new() };
+        let of_sign_in = bucket.sign_in.iter().map(|its| its.token_env.as_str());
+        of_sign_in.chain(bucket.cloud.secret_variables().iter().copied()).collect()
+    }
+
     pub fn parse(text: &str) -> Result<Self, String> {
         let url = Url::parse(text.trim()).map_err(|_| FORMS)?;
         if has_credentials(&url) || url.query().is_some() || url.fragment().is_some() {
@@ -89,7 +99,16 @@ impl ArchiveAddress {
             return Err("the prefix after the bucket takes letters, digits, `.`, `_`, `-` and single slashes".into());
         }
         let (name, prefix) = (name.to_ascii_lowercase(), prefix.to_owned());
-        Ok(Self::Bucket(Bucket { cloud, name, prefix, endpoint: None, region: None, account: None, is_pinned: false }))
+        Ok(Self::Bucket(Bucket {
+            cloud,
+            name,
+            prefix,
+            endpoint: None,
+            region: None,
+            account: None,
+            sign_in: None,
+            is_pinned: false,
+        }))
     }
 
     pub fn cloud(&self) -> Option<Cloud> {
@@ -132,9 +151,23 @@ impl ArchiveChoice {
         let endpoint = document.optional(&table.endpoint, |text| parse_endpoint(text))?;
         let region = document.optional(&table.region, |text| host_label("`region`", text))?;
         let account = document.optional(&table.account, |text| host_label("`account`", text))?;
+        let purpose = Purpose { aws_region: region.as_deref(), azure_scope: "https://storage.azure.com/.default" };
+        let sign_in = table.sign_in.as_ref().map(|its| SignInSettings::read(document, its, &purpose)).transpose()?;
+        match (address.cloud(), sign_in.as_ref().map(|its| &its.exchange)) {
+            (_, None)
+            | (Some(Cloud::Aws), Some(Exchange::Aws { .. }))
+            | (Some(Cloud::Google), Some(Exchange::Google { .. }))
+            | (Some(Cloud::Azure), Some(Exchange::Azure { .. })) => {}
+            _ => {
+                return Err(place.error(
+                    "s3:// signs in with `aws`, gs:// with `google` and az:// with `azure`; correct `sign_in`",
+                ));
+            }
+        }
         match &mut address {
             ArchiveAddress::Bucket(bucket) => {
-                (bucket.endpoint, bucket.region, bucket.account) = (endpoint, region, account)
+                (bucket.endpoint, bucket.region, bucket.account) = (endpoint, region, account);
+                bucket.sign_in = sign_in.map(Box::new);
             }
             ArchiveAddress::Folder(_) if endpoint.is_some() || region.is_some() || account.is_some() => {
                 return Err(place.error("a folder has no `endpoint`, `region` or `account`; remove it"));
@@ -169,18 +202,11 @@ impl ArchiveChoice {
 
     /// `passed` are the variables that commands and MCP servers get.
     pub fn refuse_passing<'a>(&self, mut passed: impl Iterator<Item = &'a str>) -> Result<(), ConfigError> {
-        let Some((ArchiveAddress::Bucket(Bucket { cloud, .. }), place, _)) = &self.0 else { return Ok(()) };
-        passed.find(|name| cloud.secret_variables().contains(name)).map_or(Ok(()), |name| {
+        let Some((address, place, _)) = &self.0 else { return Ok(()) };
+        passed.find(|name| address.secret_variables().contains(name)).map_or(Ok(()), |name| {
             Err(place.clone().error(format!(
                 "{name} opens this archive, so no command or MCP server gets it; remove it from `env` and `secret_env`"
             )))
         })
     }
-}
-
-/// A name that becomes part of a host's.
-pub(super) fn host_label(what: &str, text: &str) -> Result<String, String> {
-    let name = label(what, text)?.to_ascii_lowercase();
-    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
-    if is_plain { Ok(name) } else { Err(format!("{what} takes letters, digits and `-`")) }
 }

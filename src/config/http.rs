@@ -9,6 +9,7 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use super::document::Document;
 use super::error::ConfigError;
 use super::schema;
+use super::sign_in::{Purpose, SignInSettings};
 use super::spanned::Spanned;
 use super::values::{variable_name, web_url};
 
@@ -21,6 +22,8 @@ pub struct HttpSettings {
     /// The header for the key, where it is not the api's own.
     pub auth_header: Option<HeaderName>,
     pub api_key_file: Option<PathBuf>,
+    /// In place of a key.
+    pub sign_in: Option<SignInSettings>,
     /// What to do if there is no key.
     pub key_advice: Option<&'static str>,
     pub headers: HeaderMap,
@@ -36,6 +39,16 @@ impl HttpSettings {
         self.api_key_file = document.optional(&table.api_key_file, |path| full_path(path))?;
         self.ca_file = document.optional(&table.ca_file, |path| full_path(path))?;
         self.proxy = document.optional(&table.proxy, |url| parse_proxy(url))?;
+        if let Some(sign_in) = &table.sign_in {
+            if let Some(key) = table.api_key_env.as_ref().or(table.api_key_file.as_ref()).or(table.auth_header.as_ref())
+            {
+                return Err(document
+                    .place(key)
+                    .error("a provider that signs in has no key; remove this, or `sign_in`"));
+            }
+            let purpose = Purpose { aws_region: None, azure_scope: "https://ai.azure.com/.default" };
+            self.sign_in = Some(SignInSettings::read(document, sign_in, &purpose)?);
+        }
         self.query.clone_from(&table.query);
         if let Some(name) = &table.auth_header {
             self.auth_header = Some(document.check(name, |name| header_name(name))?);

@@ -2,6 +2,7 @@
 
 use super::presets;
 use super::provider::{API_KEY_ENV, Provider};
+use super::sign_in::IDENTITY_VARIABLES;
 
 pub const SIGNING_KEY_VARIABLE: &str = "COUNTERFOIL_SIGNING_KEY";
 /// In a CI job, the key of whichever provider is chosen.
@@ -10,9 +11,16 @@ pub const INPUT_API_KEY_ENV: &str = "COUNTERFOIL_INPUT_API_KEY";
 /// The variables that hold a key or a secret header: those of the presets and of `providers`, in use or not.
 pub fn secret_variables(providers: &[Provider]) -> impl Iterator<Item = &str> {
     let declared = providers.iter().flat_map(|provider| {
-        provider.http.headers_env.iter().map(|(_, variable)| variable).chain(&provider.api_key_env)
+        provider
+            .http
+            .headers_env
+            .iter()
+            .map(|(_, variable)| variable)
+            .chain(&provider.api_key_env)
+            .chain(provider.http.sign_in.iter().map(|its| &its.token_env))
     });
-    let built_in: Vec<&str> = presets::key_variables().chain([API_KEY_ENV, INPUT_API_KEY_ENV]).collect();
+    let built_in: Vec<&str> =
+        presets::key_variables().chain([API_KEY_ENV, INPUT_API_KEY_ENV]).chain(IDENTITY_VARIABLES).collect();
     declared.map(String::as_str).chain(built_in)
 }
 

@@ -39,6 +39,7 @@ mod resolve;
 mod rules;
 mod schema;
 mod settings;
+mod sign_in;
 mod spanned;
 #[cfg(test)]
 mod tests;
@@ -73,6 +74,7 @@ pub use resolve::{check, resolve};
 pub use rules::{PathPattern, Permissions, Rule, RuleSet};
 pub use schema::{Personal, ServerWorkspace, WorkspaceAccess, json_schema};
 pub use settings::{MemorySettings, Remedies, SandboxSettings, Settings};
+pub use sign_in::{Exchange, SignInSettings, TOKEN_REQUEST_TOKEN, TOKEN_REQUEST_URL};
 pub use units::{parse_duration, parse_tokens};
 pub use unmatched::{McpNames, UnmatchedName};
 pub use values::is_local_address;

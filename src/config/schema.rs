@@ -51,6 +51,30 @@ pub struct ArchiveTable {
     pub endpoint: Optional<String>,
     pub region: Optional<String>,
     pub account: Optional<String>,
+    pub sign_in: Option<SignInTable>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a `sign_in` table")]
+#[schemars(rename = "SignIn")]
+pub struct SignInTable {
+    pub with: Spanned<String>,
+    pub audience: Optional<String>,
+    pub token_env: Optional<String>,
+    pub token_url: Optional<String>,
+    pub federation_rule_id: Optional<String>,
+    pub organization_id: Optional<String>,
+    pub service_account_id: Optional<String>,
+    pub workspace_id: Optional<String>,
+    pub identity_provider_id: Optional<String>,
+    pub role_arn: Optional<String>,
+    pub region: Optional<String>,
+    pub workload_identity_provider: Optional<String>,
+    pub service_account: Optional<String>,
+    pub impersonation_url: Optional<String>,
+    pub tenant_id: Optional<String>,
+    pub client_id: Optional<String>,
+    pub scope: Optional<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -175,6 +199,7 @@ pub struct ProviderTable {
     pub model: Optional<String>,
     pub api_key_env: Optional<String>,
     pub api_key_file: Optional<String>,
+    pub sign_in: Option<SignInTable>,
     pub auth_header: Optional<String>,
     #[serde(default)]
     pub headers: BTreeMap<String, Spanned<String>>,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::allowances::Allowance;
 use super::approvers::Approvers;
-use super::archive::{ArchiveAddress, Cloud};
+use super::archive::ArchiveAddress;
 use super::content_rules::Classification;
 use super::hooks::HookSettings;
 use super::host_rule::NetworkGrants;
@@ -76,15 +76,11 @@ impl Settings {
         usual.chain(self.delegates.iter().map(|(_, provider)| provider))
     }
 
-    pub fn archive_cloud(&self) -> Option<Cloud> {
-        self.archive.as_ref()?.cloud()
-    }
-
     /// The variables that hold the runner's keys, for every provider and server, in use or not.
     pub fn key_variables(&self) -> Vec<String> {
         let of_servers = self.mcp.iter().flat_map(McpServer::secret_variables);
-        let own = self.archive_cloud().map_or(&[][..], Cloud::secret_variables).iter().chain([&SIGNING_KEY_VARIABLE]);
-        secret_variables(&self.providers).chain(of_servers).chain(own.copied()).map(String::from).collect()
+        let own = self.archive.iter().flat_map(ArchiveAddress::secret_variables).chain([SIGNING_KEY_VARIABLE]);
+        secret_variables(&self.providers).chain(of_servers).chain(own).map(String::from).collect()
     }
 
     pub fn key_files(&self) -> impl Iterator<Item = PathBuf> {

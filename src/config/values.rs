@@ -74,3 +74,10 @@ pub(super) fn absolute_path(text: &str) -> Result<PathBuf, String> {
         Err("write the full path of a file or folder, starting with `/`, without `~`, `..` or `*`".to_owned())
     }
 }
+
+/// A name that becomes part of a host's.
+pub(super) fn host_label(what: &str, text: &str) -> Result<String, String> {
+    let name = label(what, text)?.to_ascii_lowercase();
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    if is_plain { Ok(name) } else { Err(format!("{what} takes letters, digits and `-`")) }
+}

@@ -6,6 +6,7 @@ use super::http::Server;
 use super::model::Model;
 use super::recording::Replay;
 use super::route::{Route, Routes};
+use super::signed_in::SignIns;
 use super::window::Window;
 use crate::config::{self, Provider, Settings};
 use crate::evidence::event::Recipient;
@@ -30,11 +31,12 @@ pub fn connect(
         return Err(none_chosen(settings));
     }
     let mut connected: Vec<Rc<Route>> = Vec::new();
+    let mut sign_ins = SignIns::default();
     let mut route_to = |provider: &Provider| -> Result<Rc<Route>, Failure> {
         if let Some(route) = connected.iter().find(|route| route.recipient == provider.recipient()) {
             return Ok(route.clone());
         }
-        let server = Server::new(provider.clone(), &host.environment, redactor)?;
+        let server = Server::new(provider.clone(), &host.environment, redactor, &mut sign_ins)?;
         Ok(connected.push_mut(Rc::new(live(server))).clone())
     };
     let usual = usual.into_iter().map(&mut route_to).collect::<Result<_, _>>()?;

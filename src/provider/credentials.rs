@@ -2,10 +2,12 @@
 
 use std::io;
 use std::path::Path;
+use std::rc::Rc;
 
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 
+use super::signed_in::{SignIns, SignedIn};
 use crate::config::{Api, Provider};
 use crate::host::Variables;
 use crate::outcome::{ErrorCode, Failure};
@@ -18,13 +20,19 @@ pub struct Credentials {
     fixed: HeaderMap,
     key_header: HeaderName,
     key_file: Option<Box<Path>>,
+    signed_in: Option<Rc<SignedIn>>,
     redactor: Redactor,
     /// What to do when the server refuses them.
     pub advice: String,
 }
 
 impl Credentials {
-    pub fn new(provider: &Provider, variables: &Variables, redactor: &Redactor) -> Result<Self, Failure> {
+    pub fn new(
+        provider: &Provider,
+        variables: &Variables,
+        redactor: &Redactor,
+        sign_ins: &mut SignIns,
+    ) -> Result<Self, Failure> {
         let (id, http) = (&provider.id, &provider.http);
         let usual = if provider.api == Api::Messages { HeaderName::from_static("x-api-key") } else { AUTHORIZATION };
         let key_header = http.auth_header.clone().unwrap_or(usual);
@@ -35,9 +43,11 @@ impl Credentials {
             )
         };
 
+        let signed_in = sign_ins.of(provider, variables)?;
         let mut fixed = HeaderMap::new();
         let advice =
             match (&http.api_key_file, provider.api_key_env.as_deref().map(|name| (name, variables.secret(name)))) {
+                _ if signed_in.is_some() => "check that the identity in `sign_in` may call this model".to_owned(),
                 (Some(path), _) => format!("check the key in {}", path.display()),
                 (None, Some((variable, Some(key)))) => {
                     fixed.insert(&key_header, key_value(&key_header, &key, variable)?);
@@ -61,15 +71,40 @@ impl Credentials {
         }
 
         let key_file = http.api_key_file.as_deref().map(Box::from);
-        let credentials = Self { fixed, key_header, key_file, redactor: redactor.clone(), advice };
-        if !credentials.headers()?.is_empty() {
+        let credentials = Self { fixed, key_header, key_file, signed_in, redactor: redactor.clone(), advice };
+        if !credentials.stored()?.is_empty() || credentials.signed_in.is_some() {
             check_key_transport(provider)?;
         }
         Ok(credentials)
     }
 
+    /// Signs in, or renews that, if it is due.
+    pub async fn headers(&self) -> Result<HeaderMap, Failure> {
+        let mut headers = self.stored()?;
+        if let Some(signed_in) = &self.signed_in {
+            let bearer = signed_in.bearer(&self.redactor).await?;
+            headers.insert(AUTHORIZATION, key_value(&AUTHORIZATION, &bearer, "the answer to `sign_in`")?);
+        }
+        Ok(headers)
+    }
+
+    /// Features that must be named beside any that the operator's `headers` name.
+    pub fn beta(&self) -> Option<&'static str> {
+        self.signed_in.as_ref()?.beta()
+    }
+
+    /// Says what has changed since the server refused these headers, if another attempt would have others.
+    pub async fn replace(&self, refused: &HeaderMap) -> Option<&'static str> {
+        let Some(signed_in) = &self.signed_in else {
+            return self.stored().is_ok_and(|now| now != *refused).then_some("its file now holds another");
+        };
+        let was_sent = |bearer: &_| key_value(&AUTHORIZATION, bearer, "").ok().as_ref() == refused.get(AUTHORIZATION);
+        signed_in.forget_if(was_sent).await;
+        Some("the job signs in again")
+    }
+
     /// Reads the key file anew, since it may have rotated.
-    pub fn headers(&self) -> Result<HeaderMap, Failure> {
+    fn stored(&self) -> Result<HeaderMap, Failure> {
         let mut headers = self.fixed.clone();
         if let Some(path) = &self.key_file {
             let source = path.display().to_string();

@@ -10,6 +10,7 @@ use super::credentials::Credentials;
 use super::error::{AttemptError, transport_error};
 use super::reply::{BilledTokens, Reply};
 use super::request::{Request, RequestDraft};
+use super::signed_in::SignIns;
 use super::wire::Wire;
 use crate::budget::Reservation;
 use crate::config::Provider;
@@ -41,8 +42,13 @@ pub fn endpoint_of(provider: &Provider, variables: &Variables) -> Result<Endpoin
 
 impl Server {
     /// Checks the provider's key, files and proxy, and sends nothing. `redactor` learns each key that a file supplies.
-    pub fn new(provider: Provider, variables: &Variables, redactor: &Redactor) -> Result<Self, Failure> {
-        let credentials = Credentials::new(&provider, variables, redactor)?;
+    pub fn new(
+        provider: Provider,
+        variables: &Variables,
+        redactor: &Redactor,
+        sign_ins: &mut SignIns,
+    ) -> Result<Self, Failure> {
+        let credentials = Credentials::new(&provider, variables, redactor, sign_ins)?;
         let (wire, endpoint) = (Wire::new(&provider), endpoint_of(&provider, variables)?);
         Ok(Self { wire, endpoint, credentials, provider, has_tried_new_key: false.into() })
     }
@@ -82,7 +88,7 @@ impl Server {
         reservation: &Reservation,
         billed: &mut BilledTokens,
     ) -> Result<Reply, AttemptError> {
-        let credentials = self.credentials.headers()?;
+        let credentials = self.credentials.headers().await?;
         let request = self.request_with(credentials.clone(), Method::POST, self.wire.path(), "text/event-stream")?;
         let key_advice = &self.credentials.advice;
         let at_most = reservation.at_least(Tokens::default());
@@ -111,26 +117,25 @@ impl Server {
         let headers = response.headers().clone();
         let failed = self.wire.refusal(status.as_u16(), &headers, &body(response, ERROR_BODY_BYTES).await, key_advice);
         if status == StatusCode::UNAUTHORIZED
-            && self.credentials.headers().is_ok_and(|now| now != credentials)
-            && !self.has_tried_new_key.replace(true)
+            && !self.has_tried_new_key.get()
+            && let Some(change) = self.credentials.replace(&credentials).await
         {
-            return Err(failed.mended("the server refused the key, and its file now holds another".to_owned()));
+            self.has_tried_new_key.set(true);
+            return Err(failed.mended(format!("the server refused the key, and {change}")));
         }
         Err(failed)
     }
 
     /// Asks for a fact about the server, at no cost in tokens. Any failure gives `None`.
     pub(super) async fn look_up(&self, path: &str, question: Option<Value>) -> Option<Value> {
+        let credentials = self.credentials.headers().await.ok()?;
+        let request = |method| self.request_with(credentials, method, path, "application/json").ok();
         let request = match question {
-            Some(question) => self.request(Method::POST, path, "application/json").ok()?.body(question.to_string()),
-            None => self.request(Method::GET, path, "application/json").ok()?,
+            Some(question) => request(Method::POST)?.body(question.to_string()),
+            None => request(Method::GET)?,
         };
         let response = request.send().await.ok()?.error_for_status().ok()?;
         serde_json::from_str(&body(response, LOOK_UP_BYTES).await).ok()
-    }
-
-    fn request(&self, method: Method, path: &str, accept: &'static str) -> Result<RequestBuilder, AttemptError> {
-        self.request_with(self.credentials.headers()?, method, path, accept)
     }
 
     fn request_with(
@@ -145,6 +150,9 @@ impl Server {
         headers.insert(ACCEPT, HeaderValue::from_static(accept));
         headers.extend(self.provider.http.headers.clone());
         headers.extend(credentials);
+        if let Some(beta) = self.credentials.beta() {
+            headers.append("anthropic-beta", HeaderValue::from_static(beta));
+        }
         Ok(self.endpoint.client()?.request(method, self.url(path)).headers(headers))
     }
 

@@ -18,6 +18,7 @@ mod reply;
 mod request;
 mod responses;
 mod route;
+mod signed_in;
 mod stream;
 mod usage;
 mod window;

@@ -118,7 +118,11 @@ fn check_recipients(settings: &Settings, policy: &Policy, host: &Host, models: M
     providers.iter().try_for_each(|provider| settings.required.admit_model(provider)).map_err(Ending::Blocked)?;
     for provider in providers.into_iter().filter(|_| models == Models::Live) {
         let http = &provider.http;
-        if provider.key_required || http.api_key_file.is_some() || !http.headers_env.is_empty() {
+        if provider.key_required
+            || http.api_key_file.is_some()
+            || http.sign_in.is_some()
+            || !http.headers_env.is_empty()
+        {
             check_key_transport(provider)?;
         }
         endpoint_of(provider, &host.environment)?;

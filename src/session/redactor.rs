@@ -3,7 +3,7 @@
 use percent_encoding::percent_decode_str;
 use secrecy::ExposeSecret;
 
-use crate::config::{self, Cloud, McpServer, Personal, Provider, Settings};
+use crate::config::{self, ArchiveAddress, McpServer, Personal, Provider, Settings};
 use crate::evidence::signing::SigningKey;
 use crate::host::Host;
 use crate::net::PROXY_VARIABLES;
@@ -24,8 +24,8 @@ pub fn redactor(host: &Host, settings: Option<&Settings>, key: &SigningKey) -> R
         redactor.mask_personal(&chosen.iter().map(kind_of).collect::<Vec<_>>());
     }
     let (providers, servers) = settings.map_or((&[][..], &[][..]), |all| (&all.providers, &all.mcp));
-    let of_archive = settings.and_then(Settings::archive_cloud).map_or(&[][..], Cloud::secret_variables);
-    add_keys(&redactor, host, key_variables(providers, servers).chain(of_archive.iter().copied()));
+    let of_archive = settings.into_iter().flat_map(|all| &all.archive).flat_map(ArchiveAddress::secret_variables);
+    add_keys(&redactor, host, key_variables(providers, servers).chain(of_archive));
     let from_files = settings.into_iter().flat_map(Settings::key_files).filter_map(|path| read_key_file(&path).ok());
     from_files.for_each(|key| redactor.add_secret(key.expose_secret()));
     key.secrets().iter().for_each(|secret| redactor.add_secret(secret.expose_secret()));

@@ -52,7 +52,7 @@ fn decodes_alike_in_any_pieces(api: Api, name: &str) {
     fuzz(&samples("tests/wire", &format!("{name}-*")), 4, move |body| {
         let provider = Provider { api, ..Provider::new("main", server.url().parse().unwrap(), "scripted") };
         let model = provider::Model::Live(Box::new(
-            Server::new(provider, &Variables::default(), &Redactor::default()).unwrap(),
+            Server::new(provider, &Variables::default(), &Redactor::default(), &mut Default::default()).unwrap(),
         ));
         let [whole, pieces] = [usize::MAX, 1 + body.len() % 97].map(|size| {
             queue.send(Response::chunked(200, body, size)).unwrap();
