@@ -54,6 +54,7 @@ mod resume;
 mod sandbox;
 #[cfg(target_os = "macos")]
 mod seatbelt;
+mod sign_in;
 mod signers;
 mod slash_commands;
 pub mod support;
