@@ -35,7 +35,12 @@ pub struct HttpSettings {
 }
 
 impl HttpSettings {
-    pub(super) fn read(&mut self, document: &Document, table: &schema::ProviderTable) -> Result<(), ConfigError> {
+    pub(super) fn read(
+        &mut self,
+        document: &Document,
+        table: &schema::ProviderTable,
+        region: Option<&str>,
+    ) -> Result<(), ConfigError> {
         self.api_key_file = document.optional(&table.api_key_file, |path| full_path(path))?;
         self.ca_file = document.optional(&table.ca_file, |path| full_path(path))?;
         self.proxy = document.optional(&table.proxy, |url| parse_proxy(url))?;
@@ -46,7 +51,7 @@ impl HttpSettings {
                     .place(key)
                     .error("a provider that signs in has no key; remove this, or `sign_in`"));
             }
-            let purpose = Purpose { aws_region: None, azure_scope: "https://ai.azure.com/.default" };
+            let purpose = Purpose { aws_region: region, azure_scope: "https://ai.azure.com/.default" };
             self.sign_in = Some(SignInSettings::read(document, sign_in, &purpose)?);
         }
         self.query.clone_from(&table.query);

@@ -34,6 +34,7 @@ mod provider;
 mod provider_table;
 mod rates;
 mod recipients;
+mod regions;
 mod requirements;
 mod resolve;
 mod rules;

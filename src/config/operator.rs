@@ -153,7 +153,7 @@ impl OperatorSettings {
                 provider.id
             ));
         }
-        provider.drop_false_local();
+        provider.settle_jurisdiction();
         match self.providers.iter_mut().find(|declared| declared.id == provider.id) {
             Some(declared) => declared.clone_from(&provider),
             None => self.providers.push(provider.clone()),
@@ -263,7 +263,7 @@ impl OperatorSettings {
                 format!("provider `{id}` needs a model; under [[providers]] give id = \"{id}\" and its `model`");
             return Err(place.clone().error(problem));
         }
-        provider.drop_false_local();
+        provider.settle_jurisdiction();
         Ok(self.with_factors(provider))
     }
 
@@ -283,7 +283,7 @@ impl OperatorSettings {
                     _ => "a [[providers]] table with this `id` and a `base_url` such as",
                 };
                 return preset
-                    .provider(preset.name(), base_url, setting)
+                    .provider(preset.name(), presets::Location { base_url, ..Default::default() }, setting)
                     .map_err(|problem| place.clone().error(problem));
             }
             (None, None) => return Err(self.unknown(id, place)),

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::api::{Api, CapField, Effort};
 use super::http::HttpSettings;
+use super::regions::Cloud;
 use super::values::{has_credentials, is_local_address, web_url};
 use crate::evidence::event::{self, Jurisdiction, Recipient};
 use crate::message::Fields;
@@ -62,6 +63,10 @@ pub struct Provider {
     pub factors: Option<Factors>,
     pub software: Option<ServerSoftware>,
     pub vendor: Option<Vendor>,
+    pub cloud: Option<Cloud>,
+    pub region: Option<String>,
+    /// Whether the region and the model give the jurisdiction. They do at the region's own address, unless one is declared.
+    pub follows_region: bool,
     pub http: HttpSettings,
 }
 
@@ -87,6 +92,9 @@ impl Provider {
             factors: None,
             software: None,
             vendor: None,
+            cloud: None,
+            region: None,
+            follows_region: false,
             http: HttpSettings::default(),
         }
     }
@@ -94,6 +102,11 @@ impl Provider {
     /// As far as the settings show: a gateway may serve Claude under any name.
     pub fn is_claude(&self) -> bool {
         self.vendor == Some(Vendor::Anthropic) || self.model.to_lowercase().contains("claude")
+    }
+
+    /// Whether requests take Vertex's form of the messages api, which names the model in the path.
+    pub fn is_vertex_messages(&self) -> bool {
+        self.cloud == Some(Cloud::Vertex) && self.api == Api::Messages
     }
 
     /// Whether there is a prompt cache only if a field at the top of the request asks for it.
@@ -114,17 +127,28 @@ impl Provider {
     /// Changes the address. A jurisdiction was declared for the old server, so another server loses it. The
     /// exception is `local`, which can be checked against the new address.
     pub(super) fn move_to(&mut self, base_url: Url) {
-        let same_server = self.base_url.origin() == base_url.origin();
+        let same_server = match self.cloud {
+            // Its path names a region too.
+            Some(Cloud::Vertex) => {
+                self.base_url.as_str().trim_end_matches('/') == base_url.as_str().trim_end_matches('/')
+            }
+            _ => self.base_url.origin() == base_url.origin(),
+        };
         self.base_url = base_url;
+        self.follows_region &= same_server;
         if self.claims_local() {
-            self.drop_false_local()
+            self.settle_jurisdiction()
         } else if !same_server {
             self.jurisdiction = None
         }
     }
 
-    /// Removes the jurisdiction `local` if requests would in fact leave the private network.
-    pub(super) fn drop_false_local(&mut self) {
+    /// Derives the jurisdiction of a region, and removes `local` if requests would in fact leave the private network.
+    /// Both depend on the model, so call it once that is known.
+    pub(super) fn settle_jurisdiction(&mut self) {
+        if let (true, Some(cloud), Some(region)) = (self.follows_region, self.cloud, &self.region) {
+            self.jurisdiction = cloud.jurisdiction(region, &self.model);
+        }
         // ollama passes requests for these models on to its hosted service.
         let model = self.model.to_lowercase();
         let relayed =

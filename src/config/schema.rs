@@ -195,6 +195,8 @@ pub struct ProviderTable {
     pub id: Spanned<String>,
     pub preset: Optional<String>,
     pub base_url: Optional<String>,
+    pub region: Optional<String>,
+    pub project: Optional<String>,
     pub api: Option<Api>,
     pub model: Optional<String>,
     pub api_key_env: Optional<String>,

@@ -226,7 +226,8 @@ fn preset(name: &str, base_url: Option<&str>, model: &str) -> Provider {
 
 #[test]
 fn a_hosted_preset_needs_only_a_model_and_uses_https() {
-    for name in preset_names().into_iter().filter(|name| *name != "azure") {
+    let need_an_address = ["azure", "foundry", "bedrock", "bedrock-openai", "vertex"];
+    for name in preset_names().into_iter().filter(|name| !need_an_address.contains(name)) {
         let provider = preset(name, None, "m");
         let hosted = provider.base_url.scheme() == "https";
         assert_eq!((provider.key_required, !provider.is_local()), (hosted, hosted), "{name}");
@@ -237,6 +238,88 @@ fn a_hosted_preset_needs_only_a_model_and_uses_https() {
         (&*mistral.id, &*mistral.host, mistral.jurisdiction.as_ref().map(Jurisdiction::as_str)),
         ("mistral", "api.eu.mistral.ai", Some("eu"))
     );
+}
+
+/// The address and the jurisdiction of the only provider.
+fn regional(table: &str, flags: &Flags) -> (String, String) {
+    let provider = resolve(&[config(&format!("[[providers]]\n{table}"))], flags).unwrap().provider.unwrap();
+    (provider.base_url.to_string(), provider.jurisdiction.map_or("none".into(), |name| name.to_string()))
+}
+
+#[test]
+fn bedrocks_jurisdiction_follows_the_region_and_the_model() {
+    for (region, model, expected) in [
+        ("eu-central-1", "anthropic.m", "eu"),
+        (" EU-West-1 ", "eu.anthropic.m", "eu"),
+        ("eu-west-1", "openai.m-5.5", "eu"),
+        ("eu-west-2", "anthropic.m", "uk"),
+        ("eu-west-2", "eu.anthropic.m", "none"),
+        ("eu-central-2", "anthropic.m", "ch"),
+        ("eu-central-2", "eu.anthropic.m", "none"),
+        ("eu-central-1", "global.anthropic.m", "none"),
+        ("eu-central-1", "us.anthropic.m", "none"),
+        ("eu-central-1", "arn:aws:bedrock:eu-central-1:123456789012:application-inference-profile/a.b", "none"),
+        ("eu-west-9", "eu.anthropic.m", "none"),
+        ("us-east-1", "us.anthropic.m", "us"),
+        ("ca-central-1", "us.anthropic.m", "none"),
+    ] {
+        let host = format!("https://bedrock-runtime.{}.amazonaws.com", region.trim().to_lowercase());
+        let table = format!("id = 'bedrock'\nregion = '{region}'\nmodel = '{model}'");
+        assert_eq!(regional(&table, &Flags::default()), (format!("{host}/anthropic/v1"), expected.into()), "{table}");
+        let table = format!("id = 'bedrock-openai'\nregion = '{region}'\nmodel = 'openai.other'");
+        let flags = Flags { model: Some(model.into()), ..Flags::default() };
+        assert_eq!(regional(&table, &flags), (format!("{host}/openai/v1"), expected.into()), "{region} {model}");
+    }
+}
+
+#[test]
+fn vertexs_host_and_jurisdiction_follow_the_region() {
+    for (region, host, expected) in [
+        ("europe-west1", "europe-west1-aiplatform", "eu"),
+        ("europe-west2", "europe-west2-aiplatform", "uk"),
+        ("europe-west6", "europe-west6-aiplatform", "ch"),
+        ("europe-west99", "europe-west99-aiplatform", "none"),
+        ("eu", "aiplatform.eu.rep", "eu"),
+        ("us", "aiplatform.us.rep", "us"),
+        ("global", "aiplatform", "none"),
+    ] {
+        let table = format!("id = 'vertex'\nregion = '{region}'\nproject = 'p'\nmodel = 'm'");
+        let address = format!("https://{host}.googleapis.com/v1/projects/p/locations/{region}");
+        assert_eq!(regional(&table, &Flags::default()), (address, expected.into()));
+    }
+}
+
+#[test]
+fn a_regions_jurisdiction_holds_only_at_its_own_address() {
+    let bedrock = "id = 'bedrock'\nregion = 'eu-west-1'\nmodel = 'anthropic.m'";
+    let vertex = "id = 'vertex'\nregion = 'eu'\nproject = 'p'\nmodel = 'm'";
+    let named =
+        |id: &str, url: &str| Flags { provider: Some(id.into()), base_url: Some(url.into()), ..Flags::default() };
+    let elsewhere = "https://bedrock-runtime.us-east-1.amazonaws.com/anthropic/v1";
+    let global = "https://aiplatform.eu.rep.googleapis.com/v1/projects/p/locations/global";
+    assert_eq!(regional(bedrock, &named("bedrock", elsewhere)).1, "none");
+    assert_eq!(regional(vertex, &named("vertex", global)).1, "none");
+    assert_eq!(regional(vertex, &named("vertex", &global.replace("global", "eu/"))).1, "eu");
+    let moved = format!("{bedrock}\nbase_url = '{elsewhere}'");
+    assert_eq!(regional(&moved, &Flags::default()).1, "none");
+    assert_eq!(regional(&format!("{bedrock}\njurisdiction = 'ie'"), &Flags::default()).1, "ie");
+}
+
+#[test]
+fn a_region_or_project_that_makes_no_address_is_refused() {
+    for (table, said) in [
+        ("id = 'bedrock'", "give `region` in"),
+        ("id = 'bedrock'\nregion = 'example.com/'", "`region` takes"),
+        ("id = 'bedrock'\nregion = ''", "`region`"),
+        ("id = 'bedrock'\nregion = 'eu-west-1'\nproject = 'p'", "`project` only"),
+        ("id = 'vertex'\nregion = 'eu'", "give `region` and `project`"),
+        ("id = 'vertex'\nregion = 'eu'\nproject = 'p/locations/global'", "`project` takes"),
+        ("id = 'vertex'\nproject = 'p'\nbase_url = 'https://llm.example.com/v1'", "`project` only"),
+        ("id = 'openai'\nregion = 'eu'", "`region` has no effect"),
+    ] {
+        let message = error(&format!("[[providers]]\nmodel = 'm'\n{table}"));
+        assert!(message.contains(said), "{message}");
+    }
 }
 
 #[test]

@@ -47,6 +47,9 @@ impl ExtraFields {
                 None => drop(declared.insert("reasoning_effort".to_owned(), json!(effort))),
             }
         }
+        if provider.is_vertex_messages() {
+            declared.entry("anthropic_version").or_insert(json!("vertex-2023-10-16"));
+        }
         let cache_hint = match provider.vendor {
             _ if provider.api == Api::Messages => None,
             Some(Vendor::OpenAi | Vendor::Mistral) => Some(CacheHint::Key),

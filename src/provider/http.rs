@@ -89,7 +89,7 @@ impl Server {
         billed: &mut BilledTokens,
     ) -> Result<Reply, AttemptError> {
         let credentials = self.credentials.headers().await?;
-        let request = self.request_with(credentials.clone(), Method::POST, self.wire.path(), "text/event-stream")?;
+        let request = self.request_with(credentials.clone(), Method::POST, &self.wire.path(), "text/event-stream")?;
         let key_advice = &self.credentials.advice;
         let at_most = reservation.at_least(Tokens::default());
         *billed = BilledTokens::Unknown(at_most);

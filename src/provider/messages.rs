@@ -20,7 +20,8 @@ const DETAIL_CHARS: usize = 1_000;
 
 #[derive(Serialize)]
 struct Body<'a> {
-    model: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    model: Option<&'a str>,
     stream: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Value>,
@@ -67,7 +68,7 @@ enum Block<'a> {
     Opaque(&'a Value),
 }
 
-pub(super) fn draft(model: &str, request: Request<'_>, outgoing: &[OutgoingMessage<'_>]) -> RequestDraft {
+pub(super) fn draft(model: Option<&str>, request: Request<'_>, outgoing: &[OutgoingMessage<'_>]) -> RequestDraft {
     let tools = (request.tools.iter())
         .map(|tool| json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters}));
     let mut messages: Vec<WireMessage<'_>> = Vec::new();

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Response;
 use reqwest::header::{HeaderMap, HeaderValue};
 
@@ -24,9 +25,14 @@ use crate::outcome::ErrorCode;
 /// How Claude refuses a thinking block. A gateway may have changed the request, which no digest of ours can show.
 const BOUND_SIGNS: [&str; 2] = ["bound to a different conversation", "`signature` in `thinking` block"];
 
+/// Keeps a model's name within one segment of a path. Vertex puts `@` before a model's version.
+const NOT_IN_MODEL_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'@');
+
 pub(super) struct Wire {
     api: Api,
     origin: Origin,
+    /// Vertex takes the model in the path, and the api's version in the body.
+    is_vertex: bool,
     cap_field: CapField,
     /// Whether to send the one optional field that some servers refuse. On `chat` it asks for usage, and on
     /// `responses` for encrypted reasoning.
@@ -42,6 +48,7 @@ impl Wire {
         Self {
             api: provider.api,
             origin: Origin { provider: provider.id.clone(), model: provider.model.clone() },
+            is_vertex: provider.is_vertex_messages(),
             cap_field: provider.cap_field,
             sends_optional_field: Cell::new(provider.stream_usage || provider.api != Api::Chat),
             extra_fields: ExtraFields::of(provider),
@@ -55,17 +62,21 @@ impl Wire {
     }
 
     /// What follows the base URL.
-    pub fn path(&self) -> &'static str {
+    pub fn path(&self) -> String {
         match self.api {
-            Api::Chat => "chat/completions",
-            Api::Responses => "responses",
-            Api::Messages => "messages",
+            Api::Chat => "chat/completions".to_owned(),
+            Api::Responses => "responses".to_owned(),
+            Api::Messages if self.is_vertex => {
+                let model = utf8_percent_encode(&self.origin.model, NOT_IN_MODEL_SEGMENT);
+                format!("publishers/anthropic/models/{model}:streamRawPredict")
+            }
+            Api::Messages => "messages".to_owned(),
         }
     }
 
     pub fn headers(&self) -> HeaderMap {
         let mut headers = HeaderMap::new();
-        if self.api == Api::Messages {
+        if self.api == Api::Messages && !self.is_vertex {
             headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
         }
         headers
@@ -83,7 +94,7 @@ impl Wire {
                 let encrypted_reasoning = self.sends_optional_field.get();
                 responses::draft(model, request, &outgoing, encrypted_reasoning)
             }
-            Api::Messages => messages::draft(model, request, &outgoing),
+            Api::Messages => messages::draft((!self.is_vertex).then_some(model.as_str()), request, &outgoing),
         };
         draft.reasoning = reasoning;
         draft.with_fields(self.extra_fields.for_request(request))

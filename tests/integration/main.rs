@@ -86,6 +86,8 @@ mod rollout;
 mod routing;
 mod subagents;
 mod trusted_ref;
+#[cfg(target_os = "linux")]
+mod vendor_sdks;
 mod wire;
 mod wire_faults;
 mod wire_recordings;

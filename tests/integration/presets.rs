@@ -19,6 +19,16 @@ fn each_preset_sends_its_key_and_cap_on_its_wire() {
         ("openai", "OPENAI_API_KEY", bearer, "responses", "max_output_tokens"),
         ("anthropic", "ANTHROPIC_API_KEY", "x-api-key", "messages", "max_tokens"),
         ("azure", "AZURE_OPENAI_API_KEY", "api-key", "responses", "max_output_tokens"),
+        ("foundry", "ANTHROPIC_FOUNDRY_API_KEY", "x-api-key", "messages", "max_tokens"),
+        ("bedrock", "AWS_BEARER_TOKEN_BEDROCK", bearer, "messages", "max_tokens"),
+        ("bedrock-openai", "AWS_BEARER_TOKEN_BEDROCK", bearer, "responses", "max_output_tokens"),
+        (
+            "vertex",
+            "VERTEX_ACCESS_TOKEN",
+            bearer,
+            "publishers/anthropic/models/scripted:streamRawPredict",
+            "max_tokens",
+        ),
         ("gemini", "GEMINI_API_KEY", bearer, chat, "max_tokens"),
         ("openrouter", "OPENROUTER_API_KEY", bearer, chat, "max_tokens"),
         ("ollama", "OLLAMA_API_KEY", bearer, chat, "max_tokens"),
@@ -31,7 +41,7 @@ fn each_preset_sends_its_key_and_cap_on_its_wire() {
 
         let request = model.requests().pop().unwrap();
         let tokens = match preset {
-            "anthropic" => 64_000,
+            "anthropic" | "foundry" | "bedrock" | "vertex" => 64_000,
             "openai" | "azure" | "gemini" | "openrouter" => 32_000,
             _ => 16_000,
         };
@@ -54,6 +64,8 @@ fn what_is_missing_is_named() {
         &["--provider", "mistral", "--base-url", &url],
         &["--provider", "mistral", "--base-url", &url, "--model", "m"],
         &["--provider", "azure", "--model", "m"],
+        &["--provider", "bedrock", "--model", "m"],
+        &["--provider", "vertex", "--model", "m"],
         &["--provider", "olama"],
     ] {
         Run::of(&mut job.configured(args)).shown(&screens, format!("{args:?}")).ended("error", 1);
@@ -79,6 +91,14 @@ fn tables_start_from_presets_and_override_them() {
     assert_eq!((&first.body["model"], &first.body["max_completion_tokens"]), (&json!("large"), &json!(32_000)));
     assert_eq!((&second.body["model"], &*second.headers["authorization"]), (&json!("small"), "Bearer ours"));
     assert!(second.body.get("stream_options").is_none());
+}
+
+#[test]
+fn a_models_name_stays_within_its_segment_of_vertexs_path() {
+    let model = Model::script([Reply::done()]);
+    let args = ["--provider", "vertex", "--base-url", &model.url(), "--model", "../a?b;c@1"];
+    Run::of(Job::new().configured(&args).env("VERTEX_ACCESS_TOKEN", KEY)).ended("completed", 0);
+    assert_eq!(model.requests()[0].path, "/v1/publishers/anthropic/models/..%2Fa%3Fb%3Bc@1:streamRawPredict");
 }
 
 #[test]

@@ -97,7 +97,8 @@ impl TlsFront {
         let port = listen(move |stream| {
             let mut client = StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), stream);
             let head = read_head(&mut client)?;
-            let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+            let length =
+                head.lines().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
             let mut server = TcpStream::connect(("127.0.0.1", upstream))?;
             io::copy(&mut head.as_bytes().chain((&mut client).take(length.unwrap_or(0))), &mut server)?;
             io::copy(&mut server, &mut client)?;

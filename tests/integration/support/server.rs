@@ -32,7 +32,8 @@ impl Request {
     /// The one of [`APIS`] that the path asks for.
     pub fn api(&self) -> &'static str {
         let path = self.path.split('?').next().unwrap();
-        APIS.into_iter().find(|api| path.ends_with(api)).unwrap_or("chat")
+        let other = if path.ends_with(":streamRawPredict") { "messages" } else { "chat" };
+        APIS.into_iter().find(|api| path.ends_with(api)).unwrap_or(other)
     }
 
     /// Whether it asks if an answer delivers the task.
