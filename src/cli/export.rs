@@ -9,6 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::Url;
 
 use super::Host;
+use super::trusted_identity::IdentityArgs;
 use super::verify::exit_code;
 use crate::archive::{self, Audit, Store};
 use crate::commands::inspection::runtime;
@@ -36,6 +37,8 @@ pub struct Args {
     /// A file of trusted signers, which ties each key to its repositories and dates
     #[arg(long, value_name = "FILE", requires = "from", conflicts_with = "key")]
     signers: Option<PathBuf>,
+    #[command(flatten)]
+    identity: IdentityArgs,
     /// Demand that each run had an organisation's policy signed by this public key; repeatable
     #[arg(long, value_name = "FILE")]
     organisation_key: Vec<PathBuf>,
@@ -64,12 +67,14 @@ fn day(text: &str) -> Result<NaiveDate, &'static str> {
 fn scrutiny(args: &Args, period: Period, own: &SigningKey) -> anyhow::Result<Scrutiny> {
     let signers = args.signers.as_deref().map(Signers::read).transpose()?;
     let mut keys = signers.as_ref().map_or_else(|| PublicKey::read_all(&args.key), |signers| Ok(signers.keys()))?;
+    let identity = args.identity.trust()?;
+    ensure!(identity.is_none() || !args.from.is_empty(), "--issuer needs bundles or an archive; give --from");
     // This machine's sessions are not signed.
-    if keys.is_empty() && !args.from.is_empty() {
+    if keys.is_empty() && identity.is_none() && !args.from.is_empty() {
         keys.extend(own.public());
     }
     let organisation_keys = PublicKey::read_all(&args.organisation_key)?;
-    Ok(Scrutiny { period, keys, signers, organisation_keys, exporter: own.signer() })
+    Ok(Scrutiny { period, keys, signers, identity, organisation_keys, exporter: own.signer() })
 }
 
 /// An archive's folder is taken as one even without `file://`, or its ledger would go unread.

@@ -27,6 +27,7 @@ mod rewind;
 mod schema;
 mod sessions;
 mod settings;
+mod trusted_identity;
 mod usage_advice;
 mod verify;
 

@@ -7,6 +7,7 @@ use anyhow::Context;
 
 use super::Host;
 use super::output::write_json;
+use super::trusted_identity::IdentityArgs;
 use crate::evidence::event::label;
 use crate::evidence::signing::timestamp::Authorities;
 use crate::evidence::signing::{PublicKey, Signers, sha256};
@@ -25,11 +26,13 @@ pub struct Args {
     /// A bundle or its evidence folder, or a zip file of either
     dir: PathBuf,
     /// A trusted public key, in minisign's form or PEM; may be repeated [default: the key that this machine signs with]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "issuer")]
     key: Vec<PathBuf>,
     /// A file of trusted signers, which ties each key to its repositories and dates
-    #[arg(long, value_name = "FILE", conflicts_with = "key")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["key", "issuer"])]
     signers: Option<PathBuf>,
+    #[command(flatten)]
+    identity: IdentityArgs,
     /// Demand that a policy with this SHA-256 was in force; may be repeated
     #[arg(long, value_name = "SHA256", value_parser = digest)]
     policy_digest: Vec<String>,
@@ -87,12 +90,13 @@ fn authorities(path: PathBuf) -> anyhow::Result<Authorities> {
 pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> {
     let signers = args.signers.as_deref().map(Signers::read).transpose()?;
     let keys = signers.as_ref().map_or_else(|| trusted_keys(&args.key, host), |signers| Ok(signers.keys()))?;
+    let identity = args.identity.trust()?;
     let authorities = args.timestamp_ca.map(authorities).transpose()?;
     let read = |path: PathBuf| std::fs::read(&path).with_context(|| format!("cannot read --patch {}", path.display()));
     let given_patch = args.patch.map(read).transpose()?;
     let patch_sha256 = given_patch.as_deref().map(sha256);
     let demands =
-        Demands { policy_digests: args.policy_digest, commit: args.commit, patch_sha256, authorities, signers };
+        Demands { policy_digests: args.policy_digest, commit: args.commit, patch_sha256, authorities, signers, identity };
     let bundle = OpenedBundle::at(&args.dir, &host.temp_dir);
     let mut verification = match &bundle {
         Ok(bundle) => evidence::verify(&bundle.dir, &keys, &demands),

@@ -41,6 +41,7 @@ mod rules;
 mod schema;
 mod settings;
 mod sign_in;
+mod sigstore;
 mod spanned;
 #[cfg(test)]
 mod tests;
@@ -76,6 +77,7 @@ pub use rules::{PathPattern, Permissions, Rule, RuleSet};
 pub use schema::{Personal, ServerWorkspace, WorkspaceAccess, json_schema};
 pub use settings::{MemorySettings, Remedies, SandboxSettings, Settings};
 pub use sign_in::{Exchange, SignInSettings, TOKEN_REQUEST_TOKEN, TOKEN_REQUEST_URL};
+pub use sigstore::Sigstore;
 pub use units::{parse_duration, parse_tokens};
 pub use unmatched::{McpNames, UnmatchedName};
 pub use values::is_local_address;

@@ -20,6 +20,7 @@ use super::requirements::Requirements;
 use super::rules::{Permissions, RuleSet};
 use super::schema::WorkspaceAccess;
 use super::settings::Settings;
+use super::sigstore::SigstoreChoice;
 use crate::evidence::event::{Layer, Source};
 
 /// Applies the configuration, each policy in the order given, and the flags. The other layers then tighten the result.
@@ -50,6 +51,7 @@ pub fn resolve(documents: &[Document], flags: &Flags) -> Result<Settings, Config
         server_limits,
         archive,
         allowances,
+        sigstore,
         limits,
         allow_lists,
         content,
@@ -87,6 +89,7 @@ pub fn resolve(documents: &[Document], flags: &Flags) -> Result<Settings, Config
     let mut listing: Vec<ListedSetting> = organisations.iter().map(PolicyIdentity::entry).collect();
     listing.extend(operator.entries(provider.as_ref(), flags).into_iter().chain(limits.entries()));
     listing.extend(archive.entry().into_iter().chain(allowances.iter().map(Allowance::entry)));
+    listing.extend(sigstore.entries());
     figures.correct(&mut listing);
     listing.extend(required.entries().into_iter().chain(approvers.entries()));
     listing.extend(mcp.iter().map(McpServer::entry));
@@ -107,6 +110,7 @@ pub fn resolve(documents: &[Document], flags: &Flags) -> Result<Settings, Config
         remedies: limits.remedies(),
         archive: archive.address(),
         allowances,
+        sigstore: sigstore.instance(),
         sandbox: limits.sandbox(),
         path_patterns: layers.iter().flat_map(RuleSet::path_patterns).chain(content.path_patterns).collect(),
         permissions: Permissions { layers, commands_are_harmless },
@@ -143,6 +147,7 @@ struct MergedDocuments {
     server_limits: Vec<ServerLimits>,
     archive: ArchiveChoice,
     allowances: Vec<Allowance>,
+    sigstore: SigstoreChoice,
     limits: NarrowableSettings,
     allow_lists: Vec<AllowList>,
     content: ContentRules,
@@ -169,6 +174,7 @@ impl MergedDocuments {
         recipients::apply(&mut self.allow_lists, document, &file, &mut self.notices)?;
         self.archive.apply(document, &file, &mut self.notices)?;
         allowances::apply(&mut self.allowances, document, &file)?;
+        self.sigstore.apply(document, &file, &mut self.notices)?;
         self.content.apply(document, &file)?;
         self.hooks.apply(document, &file)?;
         self.required.apply(document, &file.require, &mut self.notices)?;

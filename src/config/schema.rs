@@ -29,6 +29,7 @@ pub struct ConfigFile {
     pub budget: BudgetTable,
     pub archive: Option<ArchiveTable>,
     pub allowances: Vec<AllowanceTable>,
+    pub sigstore: Option<SigstoreTable>,
     pub hooks: HooksTable,
     pub permissions: PermissionsTable,
     pub sandbox: SandboxTable,
@@ -87,6 +88,16 @@ pub struct AllowanceTable {
     pub tokens: Optional<Quantity>,
     pub max_cost: Optional<f64>,
     pub max_gco2e: Optional<f64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table under [sigstore]")]
+#[schemars(rename = "Sigstore")]
+pub struct SigstoreTable {
+    pub fulcio_url: Spanned<String>,
+    pub rekor_url: Optional<String>,
+    pub timestamp_url: Optional<String>,
+    pub audience: Optional<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]

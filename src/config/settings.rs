@@ -18,6 +18,7 @@ use super::recipients::AllowList;
 use super::requirements::Requirements;
 use super::rules::{PathPattern, Permissions};
 use super::schema::{Personal, WorkspaceAccess};
+use super::sigstore::Sigstore;
 use crate::evidence::event::{Limits, Purpose, Source};
 use crate::tokens::Factors;
 
@@ -43,6 +44,7 @@ pub struct Settings {
     pub archive: Option<ArchiveAddress>,
     /// All that are declared, whether or not they cover this run.
     pub allowances: Vec<Allowance>,
+    pub sigstore: Option<Sigstore>,
     pub sandbox: SandboxSettings,
     pub permissions: Permissions,
     pub allow_lists: Vec<AllowList>,

@@ -1,6 +1,7 @@
 //! The only route to HTTP: an endpoint with its proxy and certificates, and what to say when it cannot be reached.
 
 pub mod gateway;
+pub mod sigstore;
 pub mod timestamp;
 
 use std::cell::OnceCell;

@@ -15,18 +15,23 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The authority's reply, which holds for `data`.
 pub async fn fetch(authority: &Url, data: &[u8], host: &Host) -> Result<Vec<u8>, Failure> {
+    reply(authority, data, host).await?.map_err(|problem| {
+        Failure::new(ErrorCode::Export, format!("{problem}, so the bundle has none; check --timestamp-url"))
+    })
+}
+
+/// The outer error is this machine's, and the inner one the authority's.
+pub(super) async fn reply(authority: &Url, data: &[u8], host: &Host) -> Result<Result<Vec<u8>, String>, Failure> {
     let endpoint = Endpoint::new(authority, ConnectOptions::usual(ATTEMPT_TIMEOUT), &host.environment)?;
     let client = endpoint.client()?;
     let mut problem = String::new();
     for _ in 0..ATTEMPTS {
         match ask(client, authority, data).await {
-            Ok(reply) => return Ok(reply),
+            Ok(reply) => return Ok(Ok(reply)),
             Err(why) => problem = why,
         }
     }
-    let name = authority.origin().ascii_serialization();
-    let message = format!("no timestamp from {name} ({problem}), so the bundle has none; check --timestamp-url");
-    Err(Failure::new(ErrorCode::Export, message))
+    Ok(Err(format!("no timestamp from {} ({problem})", authority.origin().ascii_serialization())))
 }
 
 async fn ask(client: &reqwest::Client, authority: &Url, data: &[u8]) -> Result<Vec<u8>, String> {

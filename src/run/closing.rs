@@ -6,12 +6,14 @@ use reqwest::Url;
 
 use crate::archive::Booking;
 use crate::changes::discard_baseline;
+use crate::config::Sigstore;
 use crate::evidence::event::SessionEnded;
 use crate::evidence::journal::TRANSCRIPT;
 use crate::evidence::signing::SigningKey;
 use crate::evidence::{BundleFiles, Destination, EVIDENCE, Results, Sealed, UnsignedBundle};
 use crate::host::Host;
-use crate::net::timestamp;
+use crate::identity::JobToken;
+use crate::net::{sigstore, timestamp};
 use crate::outcome::{Ending, ErrorCode, Failure};
 use crate::session::{End, Interrupt, Observer, Recorder};
 
@@ -23,10 +25,15 @@ pub struct Closing<'a> {
     pub interrupt: &'a Interrupt,
     pub details: bool,
     pub timestamp_url: Option<Url>,
+    pub sigstore: Option<Sigstore>,
+}
+
+pub fn signing_token(host: &Host, recorder: &Recorder<'_>) -> Result<JobToken, Failure> {
+    JobToken::new(Some("SIGSTORE_ID_TOKEN"), &host.environment, recorder.redactor())
 }
 
 impl Closing<'_> {
-    /// A missing timestamp or bundle takes the place of `ending`.
+    /// A missing timestamp, keyless signature or bundle takes the place of `ending`.
     pub async fn seal(
         &self,
         ending: &Ending,
@@ -55,6 +62,17 @@ impl Closing<'_> {
         {
             end = end.corrected(recorder, &failed);
             draft = new_draft();
+        }
+        if let Ok(unsigned) = &mut draft
+            && let Err(failed) = Box::pin(self.sign_as_job(unsigned)).await
+            && !matches!(ending, Ending::Signal(_))
+        {
+            end = end.corrected(recorder, &failed);
+            draft = new_draft();
+            // The earlier timestamp was for another ending. The run has failed, whether or not it gets a new one.
+            if let Ok(unstamped) = &mut draft {
+                let _ = self.stamp(unstamped).await;
+            }
         }
         recorder.journal_mut().release_disk_space();
         // What a sensitive session holds stays on this machine.
@@ -123,6 +141,17 @@ impl Closing<'_> {
         // A cancelled job has only seconds left, and needs them to leave a bundle at all.
         let reply = self.interrupt.until_signal(timestamp::fetch(authority, draft.attestation(), self.host)).await??;
         draft.add_timestamp(reply);
+        Ok(())
+    }
+
+    async fn sign_as_job(&self, draft: &mut UnsignedBundle) -> Result<(), Ending> {
+        let Some(instance) = &self.sigstore else { return Ok(()) };
+        let statement = draft.keyless_statement(self.key);
+        let signed = async {
+            let token = signing_token(self.host, self.recorder)?.fetch(&instance.audience).await?;
+            sigstore::sign(instance, &token, &statement, self.host).await
+        };
+        draft.add_keyless_signature(self.interrupt.until_signal(signed).await??);
         Ok(())
     }
 

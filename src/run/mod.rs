@@ -87,8 +87,14 @@ pub async fn run(
     let earlier = recorder.totals();
 
     let mut desk = Desk { host, key: &key, recorder: &recorder, booking: None };
+    let sigstore = inputs.as_ref().ok().and_then(|inputs| inputs.settings.sigstore.clone());
+    started.identity_authority = sigstore.as_ref().map(|instance| instance.fulcio.origin().ascii_serialization());
     let ready = async {
         let mut inputs = inputs?;
+        if sigstore.is_some() {
+            // A job without a token learns so before it spends anything.
+            closing::signing_token(host, &recorder)?;
+        }
         desk.reserve(&mut inputs, &mut started, interrupt).await?;
         setup::prepare(task, inputs, &desk, interrupt, &mut started).await
     };
@@ -98,7 +104,7 @@ pub async fn run(
 
     let (ending, answer) = work(ready, &recorder, interrupt).await;
 
-    let closing = Closing { host, observer, recorder: &recorder, key: &key, interrupt, details, timestamp_url };
+    let closing = Closing { host, observer, recorder: &recorder, key: &key, interrupt, details, timestamp_url, sigstore };
     let (ended, sealed) = closing.seal(&ending, answer.as_deref(), destination, desk.booking).await;
     let answer = answer.filter(|_| !recorder.is_sensitive());
     let patch = sealed.as_ref().and_then(|sealed| sealed.patch.clone());

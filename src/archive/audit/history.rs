@@ -128,7 +128,12 @@ impl<'a> History<'a> {
         if self.places.contains_key(&run) {
             return Err(format!("reserves for run {run} a second time"));
         }
-        let admitted = self.scrutiny.admits(&entry.signer, repository.as_deref(), entry.at).map(drop);
+        // A keyless run's key is throw-away. Its bundle names this entry and that key, and fails the join if it is
+        // missing or untrusted. The key is still not admitted for a release or an erasure.
+        let admitted = match self.scrutiny.identity {
+            Some(_) => Ok(()),
+            None => self.scrutiny.admits(&entry.signer, repository.as_deref(), entry.at).map(drop),
+        };
         let terms = Terms { signer: entry.signer.clone(), repository, currency, allowances };
         let terms = match self.latest_terms.get(&terms.repository).filter(|latest| ***latest == terms) {
             Some(latest) => latest.clone(),

@@ -13,6 +13,8 @@ pub const REPORT: &str = "report.json";
 pub const JOURNAL_DIR: &str = "journal";
 /// An authority's reply, which dates the attestation.
 pub const TIMESTAMP: &str = "attestation.tsr";
+/// A Sigstore bundle, in which the job's identity signs the other files.
+pub const KEYLESS: &str = "evidence.sigstore.json";
 pub const SUMS: &str = "SHA256SUMS";
 pub const SIGNATURE: &str = "SHA256SUMS.minisig";
 pub const UNTRUSTED_COMMENT: &str = "counterfoil evidence";

@@ -5,6 +5,7 @@ pub mod attestation;
 mod destination;
 mod error;
 pub mod fleet_attestation;
+pub mod keyless;
 pub mod layout;
 mod seal;
 

@@ -6,11 +6,11 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::attachments::{ATTACHMENTS, Attachment, Ingredients, MadeFrom, PATCH, PinnedBy, Results};
-use super::attestation;
+use super::{attestation, keyless};
 use super::destination::Destination;
 use super::error::{ExportError, at};
 use super::layout::{
-    ATTESTATION, BundleFiles, EVIDENCE, EvidenceFiles, JOURNAL_DIR, PAGE, REPORT, SIGNATURE, TIMESTAMP, journal_name,
+    ATTESTATION, BundleFiles, EVIDENCE, EvidenceFiles, JOURNAL_DIR, KEYLESS, PAGE, REPORT, SIGNATURE, TIMESTAMP, journal_name,
     signed_list, trusted_comment,
 };
 use crate::evidence::journal::{Journal, JournalReader, RecordedSession};
@@ -26,7 +26,7 @@ pub struct Sealed {
     pub displaced: Option<PathBuf>,
 }
 
-/// A bundle that is complete but for its timestamp and its signature.
+/// A bundle that is complete but for its timestamp and its signatures.
 pub struct UnsignedBundle {
     report: Report,
     /// What `SHA256SUMS` will list.
@@ -81,6 +81,15 @@ impl UnsignedBundle {
 
     pub fn add_timestamp(&mut self, reply: Vec<u8>) {
         self.evidence.insert(TIMESTAMP.to_owned(), reply);
+    }
+
+    /// What a keyless signature has to be for. It covers the timestamp, so ask for that first.
+    pub fn keyless_statement(&self, key: &SigningKey) -> Vec<u8> {
+        keyless::statement(&self.evidence, &key.signer().public_key).to_string().into_bytes()
+    }
+
+    pub fn add_keyless_signature(&mut self, sigstore_bundle: Vec<u8>) {
+        self.evidence.insert(KEYLESS.to_owned(), sigstore_bundle);
     }
 
     /// What `seal` writes, for a copy elsewhere.

@@ -49,6 +49,9 @@ pub struct SessionStarted {
     /// The authority that was asked to date the bundle.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timestamp_authority: Option<String>,
+    /// The Sigstore authority that was asked to certify the job's identity.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity_authority: Option<String>,
     /// The run's reservation, if it has an archive.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ledger: Option<LedgerPlace>,
@@ -76,6 +79,7 @@ impl SessionStarted {
             hooks: BTreeMap::new(),
             identity: BTreeMap::new(),
             timestamp_authority: None,
+            identity_authority: None,
             ledger: None,
             tools: Vec::new(),
         }

@@ -44,7 +44,7 @@ pub fn sessions(stored: &[StoredRun], scrutiny: &Scrutiny, progress: Progress) -
         let lines = if run.was_stopped_before_its_journal()? { Vec::new() } else { fs::read(run.dir.join(JOURNAL))? };
         // A kill may have torn the last line.
         Ok(match memchr::memrchr(b'\n', &lines) {
-            Some(end) => split(&lines[..=end], |report| scrutiny.count(report))?,
+            Some(end) => split(&lines[..=end], |report| scrutiny.count(report, None))?,
             None => Reading::LeftOut("stopped before its first event"),
         })
     };

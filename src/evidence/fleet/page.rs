@@ -27,8 +27,8 @@ pub struct FleetPage<'a> {
 impl FleetPage<'_> {
     /// The headline and its CSS class.
     fn verdict(&self) -> (String, &'static str) {
-        let Fleet { runs, failed, needing_newer, trusted_keys, .. } = self.fleet;
-        let checked = if trusted_keys.is_empty() { "checked" } else { "verified" };
+        let Fleet { runs, failed, needing_newer, .. } = self.fleet;
+        let checked = if self.fleet.is_of_sessions() { "checked" } else { "verified" };
         let counted = format!("{} {checked}", self.some(&runs.total, "run"));
         if !failed.is_empty() {
             (format!("{} failed; {counted}", self.some(&(failed.len() as u64), "bundle")), "bad")

@@ -38,6 +38,8 @@ pub struct CountedRun {
     pub forge: Option<String>,
     /// In the order of `IDENTITY`.
     pub identity: Cells,
+    /// The workflow whose certificate proves the repository and the commit. Without it they are claims.
+    pub proven_identity: Option<String>,
     /// From the file of trusted signers, or else the run's first allowance.
     pub team: Option<String>,
     /// The number of the ledger's entry that reserved for the run.
@@ -62,6 +64,7 @@ impl CountedRun {
             repository: run.repository().unwrap_or(UNKNOWN).to_owned(),
             forge: run.forge(),
             identity: identity(&run),
+            proven_identity: None,
             team: None,
             ledger_entry: None,
             policy: policy(&run),
@@ -83,7 +86,8 @@ impl CountedRun {
     /// Which of two copies of a run counts. One that was made before the run ended is a prefix of the whole, and only
     /// a later run's bundle knows that a waiting call was approved.
     pub fn supersedes(&self, copy: &Self) -> bool {
-        (self.events, !self.awaits_approval()) > (copy.events, !copy.awaits_approval())
+        let rank = |run: &Self| (run.events, !run.awaits_approval(), run.proven_identity.is_some());
+        rank(self) > rank(copy)
     }
 
     /// A run that paused for an approval, and got it, left nothing undone.

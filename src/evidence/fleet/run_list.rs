@@ -14,7 +14,7 @@ use crate::evidence::report::tables::inert_cell;
 
 const NAMED: usize = 5;
 /// The columns before those of the run's identity.
-const COLUMNS: [&str; 18] = [
+const COLUMNS: [&str; 19] = [
     "session",
     "run",
     "started",
@@ -33,6 +33,7 @@ const COLUMNS: [&str; 18] = [
     "currency",
     "gco2e",
     "recipients",
+    "proven_identity",
 ];
 
 #[derive(Debug, Default)]
@@ -93,6 +94,7 @@ impl RunList {
             cost.map(|(currency, _)| currency.clone()).unwrap_or_default(),
             figure(sum.gco2e.amount.filter(|_| sum.gco2e.tokens == totals.total)),
             Vec::from_iter(hosts).join(" "),
+            run.proven_identity.clone().unwrap_or_default(),
         ];
         self.rows.push((Cells::new(cells.iter().map(String::as_str)), run.identity));
     }

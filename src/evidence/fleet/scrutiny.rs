@@ -7,17 +7,19 @@ use chrono::{DateTime, Utc};
 use super::reading::{ReadError, Reading, split};
 use super::run::CountedRun;
 use super::{Fleet, Period};
-use crate::evidence::event::{Layer, SessionStarted, Signer};
+use crate::evidence::event::{KeyKind, Layer, SessionStarted, Signer};
 use crate::evidence::report::Report;
 use crate::evidence::report::exceptions::Exception;
-use crate::evidence::signing::{PublicKey, Signers};
-use crate::evidence::verify::{Unverified, checked, checked_by};
+use crate::evidence::signing::{IdentityTrust, ProvenIdentity, PublicKey, Signers};
+use crate::evidence::verify::{Unverified, checked, checked_as, checked_by};
 
 pub struct Scrutiny {
     pub period: Period,
     /// With `signers`, theirs.
     pub keys: Vec<PublicKey>,
     pub signers: Option<Signers>,
+    /// A bundle that it signed needs no trusted key.
+    pub identity: Option<IdentityTrust>,
     /// If there are any, each run must have had a policy that one of them signed.
     pub organisation_keys: Vec<PublicKey>,
     /// Who signs the new report.
@@ -26,7 +28,10 @@ pub struct Scrutiny {
 
 impl Scrutiny {
     pub fn new_fleet(&self) -> Fleet {
-        Fleet::new(self.period, self.keys.iter().map(|key| key.line().to_owned()).collect(), self.exporter.clone())
+        let keys = self.keys.iter().map(|key| key.line().to_owned()).collect();
+        let mut fleet = Fleet::new(self.period, keys, self.exporter.clone());
+        fleet.trusted_identity = self.identity.as_ref().map(|trust| trust.terms.clone());
+        fleet
     }
 
     /// Whether a key that has signed may speak for the repository then. Gives its team, if it has one.
@@ -40,29 +45,52 @@ impl Scrutiny {
 
     /// `also` is a further check of the verified report and journal.
     pub fn read(&self, dir: &Path, also: impl Fn(&Report, &[u8]) -> Result<(), String>) -> Result<Reading, ReadError> {
-        let verified =
-            self.signers.as_ref().map_or_else(|| checked(dir, &self.keys), |signers| checked_by(dir, signers));
-        let (report, journal) = match verified {
+        let (report, journal, proven) = match self.verify(dir) {
             Err(Unverified::NeedsNewer(unfamiliar)) => return Ok(Reading::NeedsNewer(unfamiliar)),
             Err(Unverified::Broken(problem)) => return Err(problem.into()),
             Ok(verified) => verified,
         };
         also(&report, &journal)?;
+        // The certificate is that of the last run's job.
+        let events = report.chain.events;
+        let count = |report: Report| {
+            let proven = proven.as_ref().filter(|_| report.chain.events == events);
+            self.count(report, proven)
+        };
         if !report.earlier_runs.is_empty() {
-            return Ok(split(&journal, |report| self.count(report))?);
+            return Ok(split(&journal, count)?);
         }
-        Ok(Reading::Sound(report.chain.clone(), self.count(report).into_iter().collect()))
+        Ok(Reading::Sound(report.chain.clone(), count(report).into_iter().collect()))
+    }
+
+    fn verify(&self, dir: &Path) -> Result<(Report, Vec<u8>, Option<ProvenIdentity>), Unverified> {
+        let unproven = match self.identity.as_ref().map(|trust| checked_as(dir, trust)) {
+            Some(Err(Unverified::Broken(problem))) if !self.keys.is_empty() => Some(problem),
+            Some(verdict) => return verdict,
+            None => None,
+        };
+        let by_key = self.signers.as_ref().map_or_else(|| checked(dir, &self.keys), |signers| checked_by(dir, signers));
+        by_key.map(|(report, journal)| (report, journal, None)).map_err(|error| match (error, unproven) {
+            (Unverified::Broken(problem), Some(first)) => Unverified::Broken(format!("{first}; by key: {problem}")),
+            (error, _) => error,
+        })
     }
 
     /// `report` covers one run.
-    pub(super) fn count(&self, report: Report) -> Option<CountedRun> {
+    pub(super) fn count(&self, report: Report, proven: Option<&ProvenIdentity>) -> Option<CountedRun> {
         let (started, at) = report.run.as_ref().zip(report.started)?;
         let of_signer = self.admits(&started.signer.public_key, started.repository(), at).ok().flatten();
         let of_allowance = started.ledger.iter().flat_map(|place| &place.allowances).next().map(String::as_str);
         let (team, ledger_entry) =
             (of_signer.or(of_allowance).map(str::to_owned), started.ledger.as_ref().map(|it| it.entry));
         let lacks_policy = self.lacks_policy(started);
-        let mut run = CountedRun { team, ledger_entry, ..CountedRun::of(report)? };
+        // The run's own report takes it that a keyless signature will stand in for such a key.
+        let rests_on_generated_key = proven.is_none() && started.signer.kind == KeyKind::Generated;
+        let proven_identity = proven.map(|proven| proven.identity.clone());
+        let mut run = CountedRun { team, ledger_entry, proven_identity, ..CountedRun::of(report)? };
+        if rests_on_generated_key && !run.exceptions.contains(&Exception::GeneratedKey) {
+            run.exceptions.push(Exception::GeneratedKey);
+        }
         if lacks_policy {
             run.exceptions.insert(0, Exception::WithoutOrganisationPolicy);
         }

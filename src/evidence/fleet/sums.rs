@@ -16,6 +16,7 @@ use crate::evidence::event::{FORMAT_VERSION, Signer, Totals};
 use crate::evidence::journal::Chain;
 use crate::evidence::report::MemoryCounts;
 use crate::evidence::report::exceptions::Exception;
+use crate::evidence::signing::TrustedIdentity;
 
 const NO_TEAM: &str = "(no team)";
 
@@ -31,8 +32,10 @@ pub struct Fleet {
     pub exported: DateTime<Utc>,
     pub signer: Signer,
     pub period: Period,
-    /// Empty for this machine's sessions, whose journals are not signed.
+    /// Empty for this machine's sessions, whose journals are not signed, and where only an identity is trusted.
     pub trusted_keys: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trusted_identity: Option<TrustedIdentity>,
     pub runs: RunCounts,
     /// How many runs have each exception. One that no run has is left out.
     pub exceptions: BTreeMap<Exception, u64>,
@@ -96,6 +99,8 @@ impl CountedBundle {
 #[schemars(rename = "Runs")]
 pub struct RunCounts {
     pub total: u64,
+    /// The runs whose repository and commit a certificate proves. Those of the others are claims.
+    pub proven: u64,
     /// `interrupted` stands for a journal that stops before the run's end.
     pub by_reason: BTreeMap<String, u64>,
 }
@@ -130,6 +135,10 @@ impl FleetTokens {
 }
 
 impl Fleet {
+    pub fn is_of_sessions(&self) -> bool {
+        self.trusted_keys.is_empty() && self.trusted_identity.is_none()
+    }
+
     pub(super) fn new(period: Period, trusted_keys: Vec<String>, signer: Signer) -> Self {
         Self {
             v: FORMAT_VERSION,
@@ -139,6 +148,7 @@ impl Fleet {
             signer,
             period,
             trusted_keys,
+            trusted_identity: None,
             runs: RunCounts::default(),
             exceptions: BTreeMap::new(),
             tokens: FleetTokens::default(),

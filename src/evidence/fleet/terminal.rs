@@ -17,6 +17,10 @@ pub fn render(fleet: &Fleet) -> String {
     }
     let mut lines = vec![format!("runs: {}", fleet.runs.total)];
     lines.extend(fleet.runs.by_reason.iter().map(|(reason, runs)| format!("  {reason}: {runs}")));
+    if fleet.trusted_identity.is_some() {
+        let (proven, claimed) = (fleet.runs.proven, fleet.runs.total - fleet.runs.proven);
+        lines.push(format!("identity: {proven} proven, {claimed} claimed"));
+    }
     lines.extend(fleet.exceptions.iter().map(|(exception, runs)| format!("runs with {}: {runs}", label(exception))));
     for (currency, sum) in &fleet.cost.by_currency {
         let (amount, currency) = (sum.amount.map(money).unwrap_or_default(), text::inert_line(currency, 80));

@@ -287,7 +287,7 @@ impl Tally {
             outside_patch: noted(Concern::OutsidePatch),
             open_reservation: tokens.open_reservation > 0,
             replayed: runs().any(|run| run.replayed),
-            generated_key: runs().any(|run| run.signer.kind == KeyKind::Generated),
+            generated_key: runs().any(|run| run.signer.kind == KeyKind::Generated && run.identity_authority.is_none()),
         };
         let recipients: Vec<_> = runs().flat_map(SessionStarted::recipients).collect();
         tokens.sum_costs();

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::PublicKey;
 
-const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
+pub const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -47,7 +47,7 @@ impl Envelope {
 }
 
 /// DSSE's pre-authentication encoding.
-fn signed_bytes(statement: &[u8]) -> Vec<u8> {
+pub fn signed_bytes(statement: &[u8]) -> Vec<u8> {
     [format!("DSSEv1 {} {PAYLOAD_TYPE} {} ", PAYLOAD_TYPE.len(), statement.len()).as_bytes(), statement].concat()
 }
 

@@ -1,19 +1,21 @@
-//! Ed25519 keys, signatures in minisign's format and DSSE, timestamps and digests.
+//! Ed25519 keys, signatures in minisign's format and DSSE, keyless signatures, timestamps and digests.
 
 mod dsse;
 mod error;
 mod key;
 mod key_files;
+mod keyless;
 mod minisign;
 mod signers;
 pub mod timestamp;
 
 use sha2::{Digest, Sha256};
 
-pub use dsse::Envelope;
+pub use dsse::{Envelope, PAYLOAD_TYPE, signed_bytes};
 pub use error::KeyError;
 pub use key::SigningKey;
 pub use key_files::KeyFiles;
+pub use keyless::{IdentityTrust, ProvenIdentity, TrustedIdentity};
 pub use minisign::{PublicKey, SignatureError};
 pub use signers::{Signers, SignersError, TrustedSigner};
 

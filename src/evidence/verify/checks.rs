@@ -21,7 +21,7 @@ impl Inventory {
         self.files.get(name).map(Vec::as_slice).ok_or_else(|| format!("{name} is missing"))
     }
 
-    fn text(&self, name: &str) -> Result<&str, String> {
+    pub(super) fn text(&self, name: &str) -> Result<&str, String> {
         str::from_utf8(self.file(name)?).map_err(|_| format!("{name} is not UTF-8"))
     }
 

@@ -3,7 +3,7 @@
 use super::verification::{Check, CheckName, CheckResult};
 use crate::evidence::event::{Layer, SessionStarted};
 use crate::evidence::report::Report;
-use crate::evidence::signing::Signers;
+use crate::evidence::signing::{IdentityTrust, Signers};
 use crate::evidence::signing::timestamp::Authorities;
 
 /// Digests and ids are in lower-case hex.
@@ -16,13 +16,15 @@ pub struct Demands {
     pub authorities: Option<Authorities>,
     /// They must let the bundle's key sign for its repositories and dates.
     pub signers: Option<Signers>,
+    /// It must have signed the bundle, and takes the place of any key.
+    pub identity: Option<IdentityTrust>,
 }
 
 impl Demands {
     /// A fleet report can meet a demand for a timestamp, and no other.
     pub(super) fn ask_nothing_of_a_run(&self) -> bool {
-        let Self { policy_digests, commit, patch_sha256, authorities: _, signers } = self;
-        policy_digests.is_empty() && commit.is_none() && patch_sha256.is_none() && signers.is_none()
+        let Self { policy_digests, commit, patch_sha256, authorities: _, signers, identity } = self;
+        policy_digests.is_empty() && commit.is_none() && patch_sha256.is_none() && signers.is_none() && identity.is_none()
     }
 
     /// `report` is absent if only a newer release understands the journal.

@@ -10,13 +10,13 @@ use super::demands::Demands;
 use super::fleet_report::verify_fleet_report;
 use super::inventory::{Inventory, open_regular, read_whole};
 use super::verification::{Check, CheckName, CheckResult, Summary, Unverified, Verification};
-use super::{figures, scope};
+use super::{figures, identity, scope};
 use crate::evidence::bundle::attachments::{ATTACHMENTS, PATCH, PinnedBy};
 use crate::evidence::bundle::attestation::StoredStatement;
-use crate::evidence::bundle::layout::{ATTESTATION, REPORT};
+use crate::evidence::bundle::layout::{ATTESTATION, KEYLESS, REPORT};
 use crate::evidence::journal::JournalReader;
 use crate::evidence::report::Report;
-use crate::evidence::signing::{PublicKey, Signers, sha256};
+use crate::evidence::signing::{IdentityTrust, ProvenIdentity, PublicKey, Signers, sha256};
 
 /// What the checks read, whether or not they hold.
 struct Examined {
@@ -27,6 +27,7 @@ struct Examined {
     signed_files: BTreeMap<&'static str, (Option<PathBuf>, String)>,
     attachments: AttachmentStates,
     time_attested: Option<DateTime<Utc>>,
+    proven: Option<ProvenIdentity>,
 }
 
 /// The checks that have been made, in order.
@@ -76,12 +77,19 @@ pub fn verify(dir: &Path, keys: &[PublicKey], demands: &Demands) -> Verification
 
 /// The report and the journal's bytes of a bundle of which every check holds.
 pub fn checked(dir: &Path, keys: &[PublicKey]) -> Result<(Report, Vec<u8>), Unverified> {
-    sound(dir, keys, None).map(|(report, examined)| (report, examined.journal))
+    sound(dir, keys, &Demands::default()).map(|(report, examined)| (report, examined.journal))
 }
 
 /// The same, if one of `signers` signed it and may speak for its repositories and dates.
 pub fn checked_by(dir: &Path, signers: &Signers) -> Result<(Report, Vec<u8>), Unverified> {
-    sound(dir, &signers.keys(), Some(signers)).map(|(report, examined)| (report, examined.journal))
+    let demands = Demands { signers: Some(signers.clone()), ..Demands::default() };
+    sound(dir, &signers.keys(), &demands).map(|(report, examined)| (report, examined.journal))
+}
+
+/// The same, if a trusted identity signed it. Also gives what its certificate proves.
+pub fn checked_as(dir: &Path, trust: &IdentityTrust) -> Result<(Report, Vec<u8>, Option<ProvenIdentity>), Unverified> {
+    let demands = Demands { identity: Some(trust.clone()), ..Demands::default() };
+    sound(dir, &[], &demands).map(|(report, examined)| (report, examined.journal, examined.proven))
 }
 
 /// `None` if the run signed no such file. The error is the name of one that it signed, and that is gone.
@@ -94,7 +102,7 @@ pub fn checked_with<const N: usize>(
     signers: Option<&Signers>,
     names: [&'static str; N],
 ) -> Result<(Report, [SignedFile; N]), Unverified> {
-    let (report, examined) = sound(dir, keys, signers)?;
+    let (report, examined) = sound(dir, keys, &Demands { signers: signers.cloned(), ..Demands::default() })?;
     let read = |name| {
         let (place, digest) = examined.signed_files.get(name)?;
         let bytes = place.as_deref().and_then(|place| open_regular(place).and_then(read_whole).ok());
@@ -103,10 +111,9 @@ pub fn checked_with<const N: usize>(
     Ok((report, names.map(read)))
 }
 
-fn sound(dir: &Path, keys: &[PublicKey], signers: Option<&Signers>) -> Result<(Report, Examined), Unverified> {
+fn sound(dir: &Path, keys: &[PublicKey], demands: &Demands) -> Result<(Report, Examined), Unverified> {
     let mut checks = Checks::default();
-    let demands = Demands { signers: signers.cloned(), ..Demands::default() };
-    let examined = examine(dir, keys, &demands, &mut checks);
+    let examined = examine(dir, keys, demands, &mut checks);
     checks.verdict()?;
     let sound = examined.and_then(|mut examined| Some((examined.report.take()?, examined)));
     sound.ok_or_else(|| Unverified::Broken("its checks were not finished".to_owned()))
@@ -119,7 +126,8 @@ fn summarise(checks: &Checks, examined: Option<&Examined>) -> Summary {
         [examined.and_then(|examined| examined.attachments.patch_matches()), checks.holds(CheckName::GivenPatch)];
     Summary {
         intact: [CheckName::Files, CheckName::Journal, CheckName::Attestation].into_iter().all(holds),
-        signer_trusted: holds(CheckName::Signer) && checks.holds(CheckName::Scope) != Some(false),
+        signer_trusted: holds(CheckName::Signer) && [CheckName::Scope, CheckName::Identity].into_iter().all(|name| checks.holds(name) != Some(false)),
+        proven_identity: examined.and_then(|examined| examined.proven.clone()).filter(|_| holds(CheckName::Identity)),
         run_complete: holds(CheckName::Journal) && has_ended,
         figures_recomputed: holds(CheckName::Figures),
         patch_matches: patches.into_iter().flatten().reduce(|one, other| one && other),
@@ -132,7 +140,15 @@ fn summarise(checks: &Checks, examined: Option<&Examined>) -> Summary {
 /// Makes every check that can be made. `None` if a failure kept it from reaching the last.
 fn examine(dir: &Path, keys: &[PublicKey], demands: &Demands, checks: &mut Checks) -> Option<Examined> {
     let mut bundle = checks.require(CheckName::Files, Inventory::read(dir))?;
-    let signer = if demands.signers.is_some() { bundle.listed_signer(keys) } else { bundle.signer(keys) };
+    let vouched = demands.identity.as_ref().map(|trust| identity::vouch(&bundle, trust));
+    let signer = match &vouched {
+        Some(Ok((_, key))) => bundle
+            .signer(std::slice::from_ref(key))
+            .map_err(|_| format!("the list of files is not signed by the key that {KEYLESS} names")),
+        Some(Err(problem)) => Err(problem.clone()),
+        None if demands.signers.is_some() => bundle.listed_signer(keys),
+        None => bundle.signer(keys),
+    };
     checks.add(CheckName::Signer, signer.clone().map(|key| format!("signed by {}", key.line())));
     let signer = signer.ok();
     checks.add(CheckName::Files, bundle.listed_files());
@@ -179,6 +195,16 @@ fn examine(dir: &Path, keys: &[PublicKey], demands: &Demands, checks: &mut Check
             None => Check::needing_journal(CheckName::Scope),
         });
     }
+    let vouched = vouched.as_ref().and_then(|vouched| vouched.as_ref().ok());
+    if let Some((trust, (proven, key))) = demands.identity.as_ref().zip(vouched) {
+        checks.0.push(match &report {
+            Some(report) => Check::new(CheckName::Identity, identity::check(trust, proven, key, report)),
+            None => Check::needing_journal(CheckName::Identity),
+        });
+    } else if demands.identity.is_none() && bundle.files.contains_key(KEYLESS) {
+        checks.add(CheckName::Identity, Ok(identity::ONLY_CLAIMED.to_owned()));
+    }
+    let proven = vouched.map(|(proven, _)| proven.clone());
 
     // Where the journal's events cannot be read, the attestation has the same digests.
     let attested_digest = |name| statement.as_ref().ok()?.subject(name);
@@ -199,5 +225,5 @@ fn examine(dir: &Path, keys: &[PublicKey], demands: &Demands, checks: &mut Check
     checks.0.extend(demands.check(report.as_ref(), signed_patch));
 
     let journal_name = journal_name.to_owned();
-    Some(Examined { report, journal: bundle.files.remove(&journal_name)?, signed_files, attachments, time_attested })
+    Some(Examined { report, journal: bundle.files.remove(&journal_name)?, signed_files, attachments, time_attested, proven })
 }

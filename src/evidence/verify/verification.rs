@@ -7,6 +7,7 @@ use serde::{Serialize, Serializer};
 
 use crate::evidence::journal::Chain;
 use crate::evidence::report::Report;
+use crate::evidence::signing::ProvenIdentity;
 use crate::outcome::Reason;
 
 /// Its strings may quote a hostile bundle.
@@ -63,6 +64,9 @@ impl Verification {
 pub struct Summary {
     pub intact: bool,
     pub signer_trusted: bool,
+    /// Absent unless a trusted identity signed, and the run's claims agree with its certificate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proven_identity: Option<ProvenIdentity>,
     /// The journal reaches the run's end, whatever the outcome.
     pub run_complete: bool,
     pub figures_recomputed: bool,
@@ -103,6 +107,8 @@ pub enum CheckName {
     Signer,
     /// The file of signers lets the key sign for the repository, on the run's dates.
     Scope,
+    /// The run's repository and commit are those of the keyless signature's certificate.
+    Identity,
     Files,
     Journal,
     Figures,
@@ -125,6 +131,7 @@ impl CheckName {
         match self {
             Self::Signer => "signer",
             Self::Scope => "scope",
+            Self::Identity => "identity",
             Self::Files => "files",
             Self::Journal => "journal",
             Self::Figures => "figures",
