@@ -24,6 +24,9 @@ pub struct IdentityArgs {
     /// Demand that the certificate is for this repository, such as acme/*; may be repeated
     #[arg(long, value_name = "PATTERN", requires = "issuer", value_parser = RepositoryPattern::parse)]
     repository: Vec<RepositoryPattern>,
+    /// Also trust jobs on self-hosted runners, whose owners can sign as the workflow
+    #[arg(long, requires = "issuer")]
+    self_hosted: bool,
 }
 
 /// Anybody can get a certificate for a workflow of their own, so no `*` may stand for the server or the owner.
@@ -36,12 +39,12 @@ fn pattern(text: &str) -> Result<String, &'static str> {
 
 impl IdentityArgs {
     pub fn trust(&self) -> anyhow::Result<Option<IdentityTrust>> {
-        let Self { issuer: Some(issuer), identity: Some(identity), trusted_root: Some(path), repository } = self else {
+        let Self { issuer: Some(issuer), identity: Some(identity), trusted_root: Some(path), .. } = self else {
             return Ok(None);
         };
         let unusable = || format!("cannot use --trusted-root {}; give the instance's trusted_root.json", path.display());
         let root = text::read_file(path, MAX_ROOT_BYTES).with_context(unusable)?;
-        let trust = IdentityTrust::new(&root, issuer.trim(), identity, repository);
+        let trust = IdentityTrust::new(&root, issuer.trim(), identity, &self.repository, self.self_hosted);
         trust.map(Some).map_err(anyhow::Error::msg).with_context(unusable)
     }
 }

@@ -32,6 +32,8 @@ mod install;
 mod installer;
 mod instructions;
 mod job_context;
+#[cfg(target_os = "linux")]
+mod keyless;
 mod machinery;
 mod manual;
 mod memory;

@@ -180,6 +180,7 @@ impl Fleet {
 
         let Self { runs, exceptions, tokens, cost, memory, co2e, .. } = self;
         runs.total += 1;
+        runs.proven += u64::from(run.proven_identity.is_some());
         *runs.by_reason.entry(run.reason.clone()).or_default() += 1;
         run.exceptions.iter().for_each(|exception| *exceptions.entry(*exception).or_default() += 1);
         memory.writes += run.memory.writes;

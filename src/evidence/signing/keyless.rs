@@ -33,6 +33,8 @@ pub struct TrustedIdentity {
     pub identity: String,
     /// Empty for any.
     pub repositories: Vec<String>,
+    /// Whether jobs on self-hosted runners count.
+    pub self_hosted: bool,
     pub trusted_root_sha256: String,
 }
 
@@ -55,7 +57,7 @@ impl fmt::Debug for IdentityTrust {
 
 impl IdentityTrust {
     /// Fails only for a `root` that is unusable.
-    pub fn new(root: &str, issuer: &str, identity: &str, repositories: &[RepositoryPattern]) -> Result<Self, String> {
+    pub fn new(root: &str, issuer: &str, identity: &str, repositories: &[RepositoryPattern], self_hosted: bool) -> Result<Self, String> {
         let trusted_root_sha256 = super::sha256(root.as_bytes());
         let root = TrustedRoot::from_json(&text::clean(root)).map_err(|error| error.to_string())?;
         // The auditor's root decides what is demanded, and never the bundle. A verified time is needed in any case.
@@ -71,6 +73,7 @@ impl IdentityTrust {
             issuer: issuer.to_owned(),
             identity: identity.to_owned(),
             repositories: repositories.iter().map(ToString::to_string).collect(),
+            self_hosted,
             trusted_root_sha256,
         };
         Ok(Self { verifier, policy, terms, repositories: repositories.to_vec() })
@@ -85,6 +88,11 @@ impl IdentityTrust {
             return Err(format!("it was signed by {identity}, which --identity does not match"));
         }
         let job = result.certificate().map(|certificate| certificate.ci_claims.clone());
+        // A repository's maintainers can register a runner of their own, and take the token from it.
+        let runner = job.as_ref().and_then(|job| job.runner_environment.as_deref());
+        if !self.terms.self_hosted && !matches!(runner, Some("github-hosted" | "gitlab-hosted")) {
+            return Err("its certificate names no hosted runner; if you control all runners, give --self-hosted".into());
+        }
         let source = job.and_then(|job| job.source_repository_uri.zip(job.source_repository_digest));
         let (repository, commit) = source.ok_or("its certificate names no repository or no commit")?;
         let statement = statement_in(&bundle).ok_or("it holds no in-toto statement")?;
