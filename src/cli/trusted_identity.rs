@@ -42,7 +42,8 @@ impl IdentityArgs {
         let Self { issuer: Some(issuer), identity: Some(identity), trusted_root: Some(path), .. } = self else {
             return Ok(None);
         };
-        let unusable = || format!("cannot use --trusted-root {}; give the instance's trusted_root.json", path.display());
+        let unusable =
+            || format!("cannot use --trusted-root {}; give the instance's trusted_root.json", path.display());
         let root = text::read_file(path, MAX_ROOT_BYTES).with_context(unusable)?;
         let trust = IdentityTrust::new(&root, issuer.trim(), identity, &self.repository, self.self_hosted);
         trust.map(Some).map_err(anyhow::Error::msg).with_context(unusable)

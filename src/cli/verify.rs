@@ -95,8 +95,14 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
     let read = |path: PathBuf| std::fs::read(&path).with_context(|| format!("cannot read --patch {}", path.display()));
     let given_patch = args.patch.map(read).transpose()?;
     let patch_sha256 = given_patch.as_deref().map(sha256);
-    let demands =
-        Demands { policy_digests: args.policy_digest, commit: args.commit, patch_sha256, authorities, signers, identity };
+    let demands = Demands {
+        policy_digests: args.policy_digest,
+        commit: args.commit,
+        patch_sha256,
+        authorities,
+        signers,
+        identity,
+    };
     let bundle = OpenedBundle::at(&args.dir, &host.temp_dir);
     let mut verification = match &bundle {
         Ok(bundle) => evidence::verify(&bundle.dir, &keys, &demands),

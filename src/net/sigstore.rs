@@ -24,7 +24,12 @@ const MAX_REPLY_BYTES: usize = 256 << 10;
 const MEDIA_TYPE: &str = "application/vnd.dev.sigstore.bundle.v0.3+json";
 
 /// A Sigstore bundle around `statement`. The log, if there is one, receives the whole statement.
-pub async fn sign(instance: &Sigstore, token: &SecretString, statement: &[u8], host: &Host) -> Result<Vec<u8>, Failure> {
+pub async fn sign(
+    instance: &Sigstore,
+    token: &SecretString,
+    statement: &[u8],
+    host: &Host,
+) -> Result<Vec<u8>, Failure> {
     // The second attempt starts with a new key, since a log refuses an entry that it has.
     let signed = match attempt(instance, token, statement, host).await {
         Err(_) => attempt(instance, token, statement, host).await,
@@ -49,7 +54,8 @@ async fn attempt(instance: &Sigstore, token: &SecretString, statement: &[u8], ho
         material["tlogEntries"] = json!([log(rekor, &envelope, &certificate, host).await?]);
     }
     if let Some(authority) = &instance.timestamp {
-        let reply = timestamp::reply(authority, signature.as_bytes(), host).await.map_err(|failure| failure.message)??;
+        let reply =
+            timestamp::reply(authority, signature.as_bytes(), host).await.map_err(|failure| failure.message)??;
         material["timestampVerificationData"] =
             json!({"rfc3161Timestamps": [{"signedTimestamp": BASE64_STANDARD.encode(reply)}]});
     }
@@ -81,7 +87,8 @@ fn subject_of(token: &SecretString) -> Option<String> {
 
 /// The entry in the form that a bundle holds.
 async fn log(rekor: &Url, envelope: &Value, certificate: &DerCertificate, host: &Host) -> Result<Value, String> {
-    let content = json!({"envelope": envelope.to_string(), "verifiers": [BASE64_STANDARD.encode(certificate.to_pem())]});
+    let content =
+        json!({"envelope": envelope.to_string(), "verifiers": [BASE64_STANDARD.encode(certificate.to_pem())]});
     let request = json!({"apiVersion": "0.0.1", "kind": "dsse", "spec": {"proposedContent": content}});
     let reply = post(rekor, "api/v1/log/entries", &request, host).await?;
     let entry = reply.as_object().and_then(|by_id| by_id.values().next());

@@ -104,7 +104,8 @@ pub async fn run(
 
     let (ending, answer) = work(ready, &recorder, interrupt).await;
 
-    let closing = Closing { host, observer, recorder: &recorder, key: &key, interrupt, details, timestamp_url, sigstore };
+    let closing =
+        Closing { host, observer, recorder: &recorder, key: &key, interrupt, details, timestamp_url, sigstore };
     let (ended, sealed) = closing.seal(&ending, answer.as_deref(), destination, desk.booking).await;
     let answer = answer.filter(|_| !recorder.is_sensitive());
     let patch = sealed.as_ref().and_then(|sealed| sealed.patch.clone());

@@ -59,7 +59,8 @@ fn token(changes: &[(&str, &str)]) -> String {
 /// A run that claims to be of acme/shop.
 fn run(job: &Job, out: &str, variables: &[(&str, &str)]) -> Run {
     let model = Model::script([Reply::done()]);
-    let claims = [("GITHUB_SERVER_URL", "https://github.com"), ("GITHUB_REPOSITORY", "acme/shop"), ("GITHUB_SHA", COMMIT)];
+    let claims =
+        [("GITHUB_SERVER_URL", "https://github.com"), ("GITHUB_REPOSITORY", "acme/shop"), ("GITHUB_SHA", COMMIT)];
     Run::of(job.agent(&model, &["--export", out]).envs(claims).envs(variables.iter().copied()))
 }
 
@@ -113,7 +114,11 @@ fn cosign_and_verify_accept_the_job_and_no_other() {
     let verify = |out| trusting(&job, ROOT, &["verify", out]);
     prints(trusting(&job, ROOT, &["verify", "out", "--repository", "other/*"]), 6, "--repository does not match");
     for (claim, value, cause) in [
-        ("workflow_url", "https://github.com/acme/shop/.github/workflows/own.yml@refs/heads/main", "--identity does not"),
+        (
+            "workflow_url",
+            "https://github.com/acme/shop/.github/workflows/own.yml@refs/heads/main",
+            "--identity does not",
+        ),
         ("iss", "https://issuer.example.com", "issuer.example.com"),
         ("repository", "acme/other", "the certificate is for https://github.com/acme/other"),
         ("sha", "2222222222222222222222222222222222222222", "the certificate is for 2222"),
@@ -181,7 +186,9 @@ fn an_archive_of_throw_away_keys_is_audited_by_identity() {
 
 #[test]
 fn a_run_that_cannot_sign_fails_and_keeps_its_bundle() {
-    for (status, body, cause) in [(503, r#"{"message": "busy"}"#, "busy"), (200, "<html>", "not JSON"), (200, "{}", "no certificate")] {
+    for (status, body, cause) in
+        [(503, r#"{"message": "busy"}"#, "busy"), (200, "<html>", "not JSON"), (200, "{}", "no certificate")]
+    {
         let (job, down) = (Job::new(), Model::with(move |_, _| Response::status(status, &[], body)));
         job.write(CONFIG, table(&down.url()));
         let failed = run(&job, "out", &[("SIGSTORE_ID_TOKEN", &token(&[]))]);
@@ -209,7 +216,9 @@ fn unsafe_settings_are_refused() {
     }
     job.write(PROJECT, table("https://sigstore.example.com"));
     assert_eq!(job.cli(&["config", "check"]).says("move [sigstore] to").code, 1);
-    let verify = |identity| job.cli(&["verify", "out", "--issuer", ISSUER, "--identity", identity, "--trusted-root", "own.toml"]);
+    let verify = |identity| {
+        job.cli(&["verify", "out", "--issuer", ISSUER, "--identity", identity, "--trusted-root", "own.toml"])
+    };
     for anybody in ["*", "https://github.com/*", "https://github.com/acme*/x"] {
         assert_ne!(verify(anybody).says("https://SERVER/OWNER/").code, 0);
     }

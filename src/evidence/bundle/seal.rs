@@ -6,13 +6,13 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::attachments::{ATTACHMENTS, Attachment, Ingredients, MadeFrom, PATCH, PinnedBy, Results};
-use super::{attestation, keyless};
 use super::destination::Destination;
 use super::error::{ExportError, at};
 use super::layout::{
-    ATTESTATION, BundleFiles, EVIDENCE, EvidenceFiles, JOURNAL_DIR, KEYLESS, PAGE, REPORT, SIGNATURE, TIMESTAMP, journal_name,
-    signed_list, trusted_comment,
+    ATTESTATION, BundleFiles, EVIDENCE, EvidenceFiles, JOURNAL_DIR, KEYLESS, PAGE, REPORT, SIGNATURE, TIMESTAMP,
+    journal_name, signed_list, trusted_comment,
 };
+use super::{attestation, keyless};
 use crate::evidence::journal::{Journal, JournalReader, RecordedSession};
 use crate::evidence::report::{Report, ReportFile, html, tables};
 use crate::evidence::signing::{SigningKey, sha256};

@@ -57,7 +57,13 @@ impl fmt::Debug for IdentityTrust {
 
 impl IdentityTrust {
     /// Fails only for a `root` that is unusable.
-    pub fn new(root: &str, issuer: &str, identity: &str, repositories: &[RepositoryPattern], self_hosted: bool) -> Result<Self, String> {
+    pub fn new(
+        root: &str,
+        issuer: &str,
+        identity: &str,
+        repositories: &[RepositoryPattern],
+        self_hosted: bool,
+    ) -> Result<Self, String> {
         let trusted_root_sha256 = super::sha256(root.as_bytes());
         let root = TrustedRoot::from_json(&text::clean(root)).map_err(|error| error.to_string())?;
         // The auditor's root decides what is demanded, and never the bundle. A verified time is needed in any case.

@@ -3,8 +3,8 @@
 use super::verification::{Check, CheckName, CheckResult};
 use crate::evidence::event::{Layer, SessionStarted};
 use crate::evidence::report::Report;
-use crate::evidence::signing::{IdentityTrust, Signers};
 use crate::evidence::signing::timestamp::Authorities;
+use crate::evidence::signing::{IdentityTrust, Signers};
 
 /// Digests and ids are in lower-case hex.
 #[derive(Debug, Default)]
@@ -24,7 +24,11 @@ impl Demands {
     /// A fleet report can meet a demand for a timestamp, and no other.
     pub(super) fn ask_nothing_of_a_run(&self) -> bool {
         let Self { policy_digests, commit, patch_sha256, authorities: _, signers, identity } = self;
-        policy_digests.is_empty() && commit.is_none() && patch_sha256.is_none() && signers.is_none() && identity.is_none()
+        policy_digests.is_empty()
+            && commit.is_none()
+            && patch_sha256.is_none()
+            && signers.is_none()
+            && identity.is_none()
     }
 
     /// `report` is absent if only a newer release understands the journal.

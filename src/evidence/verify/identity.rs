@@ -35,7 +35,9 @@ pub(super) fn check(trust: &IdentityTrust, proven: &ProvenIdentity, key: &Public
         let claimed = format!("{forge}/{name}");
         // Were the owner passed off as part of the server, the same address would give another name.
         if !claimed.eq_ignore_ascii_case(certified) || forge.contains('/') {
-            return Err(format!("a run claims the repository {name} at {forge}, but the certificate is for {repository}"));
+            return Err(format!(
+                "a run claims the repository {name} at {forge}, but the certificate is for {repository}"
+            ));
         }
         if !trust.repositories.is_empty() && !trust.repositories.iter().any(|pattern| pattern.matches(name)) {
             return Err(format!("the certificate is for {name}, which --repository does not match"));

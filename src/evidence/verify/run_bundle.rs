@@ -126,7 +126,8 @@ fn summarise(checks: &Checks, examined: Option<&Examined>) -> Summary {
         [examined.and_then(|examined| examined.attachments.patch_matches()), checks.holds(CheckName::GivenPatch)];
     Summary {
         intact: [CheckName::Files, CheckName::Journal, CheckName::Attestation].into_iter().all(holds),
-        signer_trusted: holds(CheckName::Signer) && [CheckName::Scope, CheckName::Identity].into_iter().all(|name| checks.holds(name) != Some(false)),
+        signer_trusted: holds(CheckName::Signer)
+            && [CheckName::Scope, CheckName::Identity].into_iter().all(|name| checks.holds(name) != Some(false)),
         proven_identity: examined.and_then(|examined| examined.proven.clone()).filter(|_| holds(CheckName::Identity)),
         run_complete: holds(CheckName::Journal) && has_ended,
         figures_recomputed: holds(CheckName::Figures),
@@ -225,5 +226,12 @@ fn examine(dir: &Path, keys: &[PublicKey], demands: &Demands, checks: &mut Check
     checks.0.extend(demands.check(report.as_ref(), signed_patch));
 
     let journal_name = journal_name.to_owned();
-    Some(Examined { report, journal: bundle.files.remove(&journal_name)?, signed_files, attachments, time_attested, proven })
+    Some(Examined {
+        report,
+        journal: bundle.files.remove(&journal_name)?,
+        signed_files,
+        attachments,
+        time_attested,
+        proven,
+    })
 }
