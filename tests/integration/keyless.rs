@@ -10,11 +10,12 @@ use counterfoil::evidence::signing::sha256;
 use serde_json::{Value, json};
 
 use crate::evidence::{PRIVATE, PUBLIC, relist};
-use crate::support::{CONFIG, Job, Model, PROJECT, Reply, Response, Run, documented, in_own_network};
+use crate::support::{CONFIG, Job, Model, PROJECT, Page, Reply, Response, Run, documented, in_own_network};
 
 const ISSUER: &str = "https://token.actions.githubusercontent.com";
 const WORKFLOW: &str = "https://github.com/acme/compliance/.github/workflows/agent.yml@refs/heads/main";
 const COMMIT: &str = "1111111111111111111111111111111111111111";
+const CLAIMS: [(&str, &str); 3] = [("GITHUB_SERVER_URL", "https://github.com"), ("GITHUB_REPOSITORY", "acme/shop"), ("GITHUB_SHA", COMMIT)];
 const ROOT: &str = "../sigstore/trusted_root.json";
 const KEYLESS: &str = "out/evidence/evidence.sigstore.json";
 
@@ -59,9 +60,7 @@ fn token(changes: &[(&str, &str)]) -> String {
 /// A run that claims to be of acme/shop.
 fn run(job: &Job, out: &str, variables: &[(&str, &str)]) -> Run {
     let model = Model::script([Reply::done()]);
-    let claims =
-        [("GITHUB_SERVER_URL", "https://github.com"), ("GITHUB_REPOSITORY", "acme/shop"), ("GITHUB_SHA", COMMIT)];
-    Run::of(job.agent(&model, &["--export", out]).envs(claims).envs(variables.iter().copied()))
+    Run::of(job.agent(&model, &["--export", out]).envs(CLAIMS).envs(variables.iter().copied()))
 }
 
 fn signed_run(job: &Job, out: &str, changes: &[(&str, &str)]) {
@@ -182,6 +181,35 @@ fn an_archive_of_throw_away_keys_is_audited_by_identity() {
     // Without its bundle, nothing vouches for a reservation.
     job.sh(&format!("rm -r ../archive/runs/{}", job.report("../c")["session"].as_str().unwrap()));
     prints(export("../lost", &[]), 6, "its bundle is missing");
+}
+
+#[test]
+#[ignore = "needs @sigstore/mock and openssl"]
+fn the_documented_workflow_signs_and_a_certificate_proves_only_its_own_run() {
+    if !in_own_network("keyless::the_documented_workflow_signs_and_a_certificate_proves_only_its_own_run", "") {
+        return;
+    }
+    let (job, model) = (Job::new(), Model::script([Reply::done()]));
+    let instance = Instance::start(&job);
+    job.configure(&model, &table(&instance.url));
+    let workflow: Value = serde_saphyr::from_str(&Page::read("docs/keyless.md").samples("yaml")[0]).unwrap();
+    let steps = workflow["jobs"]["agent"]["steps"].as_array().unwrap();
+    let line = steps.iter().find_map(|step| step["run"].as_str()).unwrap();
+    let line = line.replace("/etc/counterfoil/config.toml", CONFIG).replacen("counterfoil", "\"$0\"", 1);
+    let token = token(&[]);
+    // A caller's prompt must not pass for a flag.
+    let variables = [("PROMPT", "--no-sandbox"), ("RUNNER_TEMP", ".."), ("SIGSTORE_ID_TOKEN", &token)];
+    let mut step = job.program("bash");
+    let first = Run::of(step.args(["-c", &line, env!("CARGO_BIN_EXE_counterfoil")]).envs(CLAIMS).envs(variables));
+    assert!(first.code == 0 && job.report("../out")["exceptions"]["sandbox_off"] == false, "{first:?}");
+
+    let model = Model::script([Reply::done()]);
+    job.configure(&model, &table(&instance.url));
+    let mut resume = job.configured(&["--resume", "last", "--export", "../resumed"]);
+    assert_eq!(Run::of(resume.envs(CLAIMS).envs(variables)).code, 0);
+    let export = |args: &[&str]| trusting(&job, ROOT, &[&["export", "--from", "../resumed"], args].concat());
+    prints(export(&["--out", "../last"]), 0, "identity: 1 proven, 1 claimed");
+    prints(export(&["--out", "../both", "--from", "../out"]), 0, "identity: 2 proven, 0 claimed");
 }
 
 #[test]

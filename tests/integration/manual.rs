@@ -20,6 +20,8 @@ const STAND_INS: [(&str, &str); 4] = [
 const SAMPLE_FILES: [(&str, &str); 1] = [("docs/organisation.md", "policy.toml")];
 /// The `rollout` test runs every block of this page, against a bucket.
 const ROLLOUT: &str = "docs/rollout.md";
+/// The `keyless` tests run the commands of this page, and that of its workflow, against a Sigstore instance.
+const KEYLESS: &str = "docs/keyless.md";
 
 fn samples(language: &str) -> Vec<(String, String)> {
     let of_page = |page: Page| page.samples(language).into_iter().map(move |text| (page.name.clone(), text));
@@ -94,7 +96,7 @@ fn no_sample_escapes_these_tests() {
             let is_tested = match language.as_str() {
                 "toml" | "json" | "markdown" | "sh" => true,
                 // By the `pipelines` tests.
-                "yaml" => page.name == "docs/ci.md" || page.name == ROLLOUT,
+                "yaml" => ["docs/ci.md", ROLLOUT, KEYLESS].contains(&page.name.as_str()),
                 "" | "text" => !like_a_file.is_match(text),
                 _ => false,
             };
@@ -181,7 +183,7 @@ fn run_block(page: &Page, script: &str) {
 #[test]
 fn every_command_runs() {
     let mut commands = 0;
-    for page in Page::all().into_iter().filter(|page| page.name != ROLLOUT) {
+    for page in Page::all().into_iter().filter(|page| page.name != ROLLOUT && page.name != KEYLESS) {
         for script in page.samples("").iter().chain(&page.samples("sh")).filter_map(|block| script(block)) {
             run_block(&page, &script);
             commands += script.matches("counterfoil ").count();
