@@ -328,7 +328,8 @@ fn a_jobs_identity_is_exchanged_for_a_credential() {
     refused.says("AccessDenied").says("check the credential").ended("error", 1);
     assert!(!refused.stderr.contains("made-up-identity") && model.requests().is_empty());
     Run::of(&mut agent(&job, &model, &identity("auditor"))).ended("completed", 0);
-    let sign_in = format!("with = \"aws\"\nrole_arn = \"auditor\"\nregion = \"us-east-1\"\ntoken_url = \"{}\"", sts.url());
+    let sign_in =
+        format!("with = \"aws\"\nrole_arn = \"auditor\"\nregion = \"us-east-1\"\ntoken_url = \"{}\"", sts.url());
     let own = job_with(&format!("{}\n[archive.sign_in]\n{sign_in}\n", minio.table()));
     let given = vec![("COUNTERFOIL_ID_TOKEN", "made-up-identity".to_owned())];
     Run::of(&mut agent(&own, &Model::script([Reply::done()]), &given)).ended("completed", 0);

@@ -15,7 +15,8 @@ use crate::support::{CONFIG, Job, Model, PROJECT, Page, Reply, Response, Run, do
 const ISSUER: &str = "https://token.actions.githubusercontent.com";
 const WORKFLOW: &str = "https://github.com/acme/compliance/.github/workflows/agent.yml@refs/heads/main";
 const COMMIT: &str = "1111111111111111111111111111111111111111";
-const CLAIMS: [(&str, &str); 3] = [("GITHUB_SERVER_URL", "https://github.com"), ("GITHUB_REPOSITORY", "acme/shop"), ("GITHUB_SHA", COMMIT)];
+const CLAIMS: [(&str, &str); 3] =
+    [("GITHUB_SERVER_URL", "https://github.com"), ("GITHUB_REPOSITORY", "acme/shop"), ("GITHUB_SHA", COMMIT)];
 const ROOT: &str = "../sigstore/trusted_root.json";
 const KEYLESS: &str = "out/evidence/evidence.sigstore.json";
 
