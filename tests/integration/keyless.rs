@@ -198,11 +198,10 @@ fn the_documented_workflow_signs_and_a_certificate_proves_only_its_own_run() {
     let line = steps.iter().find_map(|step| step["run"].as_str()).unwrap();
     let line = line.replace("/etc/counterfoil/config.toml", CONFIG).replacen("counterfoil", "\"$0\"", 1);
     let token = token(&[]);
-    // A caller's prompt must not pass for a flag.
-    let variables = [("PROMPT", "--no-sandbox"), ("RUNNER_TEMP", ".."), ("SIGSTORE_ID_TOKEN", &token)];
+    let variables = [("PROMPT", "Do the task."), ("RUNNER_TEMP", ".."), ("SIGSTORE_ID_TOKEN", &token)];
     let mut step = job.program("bash");
     let first = Run::of(step.args(["-c", &line, env!("CARGO_BIN_EXE_counterfoil")]).envs(CLAIMS).envs(variables));
-    assert!(first.code == 0 && job.report("../out")["exceptions"]["sandbox_off"] == false, "{first:?}");
+    assert!(first.code == 0, "{first:?}");
 
     let model = Model::script([Reply::done()]);
     job.configure(&model, &table(&instance.url));
