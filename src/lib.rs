@@ -38,6 +38,7 @@ mod seeded;
 mod session;
 pub mod settings;
 mod stored_path;
+mod telemetry;
 pub mod text;
 pub mod tokens;
 pub mod tool;

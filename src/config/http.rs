@@ -87,7 +87,7 @@ pub fn parse_proxy(text: &str) -> Result<Url, String> {
     })
 }
 
-pub(super) fn header_name(text: &str) -> Result<HeaderName, String> {
+pub fn header_name(text: &str) -> Result<HeaderName, String> {
     match text.parse::<HeaderName>() {
         Ok(name) if FRAMING_HEADERS.contains(&name.as_str()) => {
             Err(format!("the header `{name}` cannot be set; remove it"))

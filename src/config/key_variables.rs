@@ -7,6 +7,13 @@ use super::sign_in::IDENTITY_VARIABLES;
 pub const SIGNING_KEY_VARIABLE: &str = "COUNTERFOIL_SIGNING_KEY";
 /// In a CI job, the key of whichever provider is chosen.
 pub const INPUT_API_KEY_ENV: &str = "COUNTERFOIL_INPUT_API_KEY";
+/// The headers for an OpenTelemetry collector, which usually carry its key.
+pub const OTLP_HEADER_VARIABLES: [&str; 4] = [
+    "OTEL_EXPORTER_OTLP_HEADERS",
+    "OTEL_EXPORTER_OTLP_TRACES_HEADERS",
+    "OTEL_EXPORTER_OTLP_METRICS_HEADERS",
+    "OTEL_EXPORTER_OTLP_LOGS_HEADERS",
+];
 
 /// The variables that hold a key or a secret header: those of the presets and of `providers`, in use or not.
 pub fn secret_variables(providers: &[Provider]) -> impl Iterator<Item = &str> {
@@ -21,7 +28,7 @@ pub fn secret_variables(providers: &[Provider]) -> impl Iterator<Item = &str> {
     });
     let built_in: Vec<&str> =
         presets::key_variables().chain([API_KEY_ENV, INPUT_API_KEY_ENV]).chain(IDENTITY_VARIABLES).collect();
-    declared.map(String::as_str).chain(built_in)
+    declared.map(String::as_str).chain(built_in).chain(OTLP_HEADER_VARIABLES)
 }
 
 pub(super) fn holds_key(variable: &str, providers: &[Provider]) -> bool {

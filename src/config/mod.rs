@@ -60,8 +60,8 @@ pub use document::{Document, MAX_BYTES, Role, built_in, built_in_names};
 pub use error::ConfigError;
 pub use flags::Flags;
 pub use host_rule::{Destination, HostName, HostRule, NetworkGrants, written};
-pub use http::parse_proxy;
-pub use key_variables::{INPUT_API_KEY_ENV, SIGNING_KEY_VARIABLE, secret_variables};
+pub use http::{header_name, parse_proxy};
+pub use key_variables::{INPUT_API_KEY_ENV, OTLP_HEADER_VARIABLES, SIGNING_KEY_VARIABLE, secret_variables};
 pub use listing::ListedSetting;
 pub use mcp::{McpProgram, McpServer, McpTransport};
 pub use mcp_name::{McpName, is_tool_character};
@@ -80,4 +80,4 @@ pub use sign_in::{Exchange, SignInSettings, TOKEN_REQUEST_TOKEN, TOKEN_REQUEST_U
 pub use sigstore::Sigstore;
 pub use units::{parse_duration, parse_tokens};
 pub use unmatched::{McpNames, UnmatchedName};
-pub use values::is_local_address;
+pub use values::{has_credentials, is_local_address, web_url};

@@ -21,7 +21,7 @@ pub use bundle::layout::{BundleFiles, EVIDENCE, JOURNAL_DIR, PAGE, SIGNATURE, jo
 pub use bundle::{Destination, ExportError, Sealed, UnsignedBundle};
 pub use report::exceptions::{changes_to_review, summary_lines};
 pub use report::wording::{basis, check, cost, grouped, rough, verdict};
-pub use report::{Report, ReportFile, terminal, timeline};
+pub use report::{Report, ReportFile, Tally, terminal, timeline};
 pub use verify::{
     AttachmentState, Check, CheckName, CheckResult, Demands, OpenedBundle, Summary, Unverified, Verification, checked,
     checked_by, checked_with, ledger_tip_of, read_files, read_patch, verify,

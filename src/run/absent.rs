@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::config::{Allowed, Pattern, Rule, Settings, UnmatchedName, preset_names};
 use crate::evidence::event::Verdict;
 use crate::host::Host;
+use crate::telemetry;
 use crate::text::{self, among};
 use crate::tree;
 
@@ -77,7 +78,8 @@ fn granted_paths<'a>(settings: &'a Settings, root: &'a Path) -> impl Iterator<It
 fn recipients(settings: &Settings) -> Vec<UnmatchedName> {
     let declared = settings.providers.iter().map(|provider| provider.id.to_lowercase());
     let servers = settings.mcp.iter().map(|server| server.recipient().id.to_lowercase());
-    let known: Vec<String> = declared.chain(servers).chain(preset_names().into_iter().map(str::to_owned)).collect();
+    let built_in = preset_names().into_iter().chain([telemetry::RECIPIENT_ID]).map(str::to_owned);
+    let known: Vec<String> = declared.chain(servers).chain(built_in).collect();
     let lists = settings.allow_lists.iter().filter(|list| matches!(list.allowed, Allowed::Providers(_)));
     let entries = lists.flat_map(|list| list.allowed.names().into_iter().map(move |id| (&list.place, id)));
     let absent = entries.filter(|(_, id)| !known.iter().any(|name| name == id));

@@ -16,6 +16,7 @@ use crate::identity::JobToken;
 use crate::net::{sigstore, timestamp};
 use crate::outcome::{Ending, ErrorCode, Failure};
 use crate::session::{End, Interrupt, Observer, Recorder};
+use crate::telemetry::Trace;
 
 pub struct Closing<'a> {
     pub host: &'a Host,
@@ -40,6 +41,7 @@ impl Closing<'_> {
         answer: Option<&str>,
         destination: Destination,
         booking: Option<Booking>,
+        trace: Option<Trace<'_>>,
     ) -> (SessionEnded, Option<Sealed>) {
         let Self { recorder, key, .. } = *self;
         recorder.journal_mut().commands_ended();
@@ -93,6 +95,12 @@ impl Closing<'_> {
         // The last event is shown only now, so that it cannot claim success for a run that left no bundle.
         if let (Err(error), Some(_)) = (&sealed, &end.event) {
             end = end.corrected(recorder, &Failure::new(ErrorCode::Export, error).into());
+        }
+        let sending = trace.map(|trace| Box::pin(trace.send(&recorder.journal(), &end.summary, recorder.redactor())));
+        if let Some(sending) = sending
+            && let Err(notice) = sending.await
+        {
+            recorder.notice(&notice);
         }
         if let Some(event) = &end.event {
             self.observer.event(event);

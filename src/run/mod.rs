@@ -27,6 +27,7 @@ use crate::resume::Named;
 use crate::sandbox;
 use crate::session::{Interrupt, Observer, Recorder};
 use crate::settings::{ProjectFiles, Sources};
+use crate::telemetry::Trace;
 
 type ReadTask = Box<dyn FnOnce(&ProjectFiles) -> Result<Task, Failure> + Send>;
 
@@ -85,6 +86,8 @@ pub async fn run(
     let _lock = inputs.as_ref().map(|inputs| inputs.lock.clone()).ok();
     let Job { task, details, timestamp_url, .. } = job;
     let earlier = recorder.totals();
+    let settings = inputs.as_ref().ok().map(|inputs| &inputs.settings);
+    let trace = Trace::begin(&host.environment, settings, &recorder.journal());
 
     let mut desk = Desk { host, key: &key, recorder: &recorder, booking: None };
     let sigstore = inputs.as_ref().ok().and_then(|inputs| inputs.settings.sigstore.clone());
@@ -99,6 +102,8 @@ pub async fn run(
         setup::prepare(task, inputs, &desk, interrupt, &mut started).await
     };
     let ready = ready.await;
+    // A replay spends no tokens, so it has no place in a company's figures.
+    let trace = trace.filter(|_| !started.replayed);
     // Without its start, a run's ending would stand alone in the journal, or pass for an earlier run's.
     recorder.record(Payload::SessionStarted(Box::new(started)), None)?;
 
@@ -106,7 +111,7 @@ pub async fn run(
 
     let closing =
         Closing { host, observer, recorder: &recorder, key: &key, interrupt, details, timestamp_url, sigstore };
-    let (ended, sealed) = closing.seal(&ending, answer.as_deref(), destination, desk.booking).await;
+    let (ended, sealed) = closing.seal(&ending, answer.as_deref(), destination, desk.booking, trace).await;
     let answer = answer.filter(|_| !recorder.is_sensitive());
     let patch = sealed.as_ref().and_then(|sealed| sealed.patch.clone());
     let severities = recorder.findings().iter().flatten().map(|finding| finding.severity).collect();

@@ -9,6 +9,7 @@ use crate::host::Host;
 use crate::net::PROXY_VARIABLES;
 use crate::provider::read_key_file;
 use crate::redact::{HashKey, MarkerKind, Redactor};
+use crate::telemetry::add_header_secrets;
 
 const SEED_PURPOSE: &str = "redaction";
 
@@ -30,6 +31,7 @@ pub fn redactor(host: &Host, settings: Option<&Settings>, key: &SigningKey) -> R
     from_files.for_each(|key| redactor.add_secret(key.expose_secret()));
     key.secrets().iter().for_each(|secret| redactor.add_secret(secret.expose_secret()));
     add_proxy_passwords(&redactor, host, providers);
+    add_header_secrets(&redactor, &host.environment);
     add_job_secrets(&redactor, host);
     redactor
 }

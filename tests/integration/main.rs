@@ -87,6 +87,7 @@ mod rewind;
 mod rollout;
 mod routing;
 mod subagents;
+mod telemetry;
 mod trusted_ref;
 #[cfg(target_os = "linux")]
 mod vendor_sdks;
