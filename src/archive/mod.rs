@@ -34,12 +34,22 @@ pub use store::Store;
 
 use crate::config::{ArchiveAddress, Settings};
 use crate::host::Host;
+use crate::identity::JobToken;
 use crate::outcome::{ErrorCode, Failure};
 
 /// Allowances without an `[archive]` are kept in the data folder.
 pub fn address(settings: &Settings, host: &Host) -> Option<ArchiveAddress> {
     let embedded = || (!settings.allowances.is_empty()).then(|| ArchiveAddress::Folder(host.data_dir.join("archive")));
     settings.archive.clone().or_else(embedded)
+}
+
+/// For an operator's commands, which outside a CI job take their credential from the environment.
+pub fn operators_address(settings: &Settings, host: &Host) -> Option<ArchiveAddress> {
+    let mut address = address(settings, host)?;
+    if let ArchiveAddress::Bucket(bucket) = &mut address {
+        bucket.sign_in.take_if(|sign_in| !JobToken::is_offered(&sign_in.token_env, &host.environment));
+    }
+    Some(address)
 }
 
 pub fn lies_in(folder: &Path) -> bool {

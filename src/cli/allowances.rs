@@ -69,8 +69,8 @@ struct OpenRow {
 
 pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> {
     let (settings, _) = Sources::from(args.settings).resolve(host)?;
-    let address =
-        archive::address(&settings, host).context("no file declares [archive] or [[allowances]]; see --config")?;
+    let address = archive::operators_address(&settings, host)
+        .context("no file declares [archive] or [[allowances]]; see --config")?;
     let runtime = runtime()?;
     let mut ledger = runtime.block_on(Ledger::open(Store::open_to_write(address, host)?))?;
     if let Some(reservation) = args.release {

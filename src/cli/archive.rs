@@ -95,8 +95,8 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
 
 fn store(settings: SettingsArgs, host: &Host) -> anyhow::Result<Store> {
     let (settings, _) = Sources::from(settings).resolve(host)?;
-    let address =
-        archive::address(&settings, host).context("no file declares [archive] or [[allowances]]; see --config")?;
+    let address = archive::operators_address(&settings, host)
+        .context("no file declares [archive] or [[allowances]]; see --config")?;
     Ok(Store::open(address, host)?)
 }
 

@@ -73,6 +73,7 @@ pub fn run(args: Args, host: &Host, out: &mut dyn Write) -> anyhow::Result<i32> 
         details: true,
         timestamp_url: None,
         strict: true,
+        is_rehearsal: !live,
         resume: None,
     };
     let exit_code = prompt::execute(job, Format::Text, host, &|_| {})?.ended.exit_code;

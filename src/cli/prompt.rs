@@ -139,6 +139,7 @@ impl Args {
             details: self.details,
             timestamp_url: self.timestamp_url,
             strict: !self.no_strict,
+            is_rehearsal: false,
         }
     }
 }

@@ -114,6 +114,8 @@ impl Keys<'_> {
                 let region = self.optional("region", host_label)?.or(purpose.aws_region.map(usual));
                 let region = region.ok_or_else(|| self.lacks("region"))?;
                 let url = format!("https://sts.{region}.amazonaws.com/");
+                // A key for Bedrock holds only in the region that it is sent to.
+                let region = purpose.aws_region.map_or(region, usual);
                 (
                     Exchange::Aws { role_arn: self.needed("role_arn", label)?, region },
                     url,

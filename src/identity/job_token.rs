@@ -70,10 +70,14 @@ impl JobToken {
         Ok(Self { source: TokenSource::find(variable, variables)?, redactor: redactor.clone() })
     }
 
+    pub fn is_offered(variable: &str, variables: &Variables) -> bool {
+        [variable, TOKEN_REQUEST_TOKEN].iter().any(|name| variables.secret(name).is_some())
+    }
+
     pub async fn fetch(&self, audience: &str) -> Result<SecretString, Failure> {
         let seen = SeenSecrets::default();
         let token = patiently(|| self.source.fetch(audience, &seen)).await;
         seen.teach(&self.redactor);
-        token.map_err(refused)
+        token.map_err(|fault| refused(fault.cause))
     }
 }

@@ -9,11 +9,11 @@ use tokio::sync::Mutex;
 use super::exchange::{Credential, Exchanger};
 use super::job_token::TokenSource;
 use super::refused;
-use super::seen::{SeenSecrets, TIMEOUT, patiently};
+use super::seen::{Fault, SeenSecrets, TIMEOUT, patiently};
 use crate::config::{Exchange, SignInSettings};
 use crate::host::Variables;
 use crate::net::{ConnectOptions, Endpoint};
-use crate::outcome::Failure;
+use crate::outcome::{ErrorCode, Failure};
 use crate::redact::Redactor;
 
 /// A credential with a short life is renewed halfway instead.
@@ -31,6 +31,7 @@ struct Current {
     credential: Arc<Credential>,
     since: Instant,
     life: Duration,
+    was_refused: bool,
 }
 
 impl SignIn {
@@ -51,11 +52,12 @@ impl SignIn {
         &self.exchanger.settings
     }
 
-    /// Call `teach` afterwards, whether or not it succeeds.
+    /// Call `teach` afterwards, whether or not it succeeds. A fault that may pass has the code `Provider`.
     pub async fn credential(&self) -> Result<Arc<Credential>, Failure> {
         let mut current = self.current.lock().await;
+        let was_refused = current.as_mut().is_some_and(|it| std::mem::take(&mut it.was_refused));
         let is_fresh = |it: &&Current| it.since.elapsed() < it.life - RENEWED_EARLY_BY.min(it.life / 2);
-        if let Some(fresh) = current.as_ref().filter(is_fresh) {
+        if let Some(fresh) = current.as_ref().filter(is_fresh).filter(|_| !was_refused) {
             return Ok(fresh.credential.clone());
         }
         match self.renewed().await {
@@ -68,9 +70,11 @@ impl SignIn {
         }
     }
 
-    /// Drops a credential that a server has refused, unless it has been renewed since.
-    pub async fn forget(&self, refused: &Arc<Credential>) {
-        self.current.lock().await.take_if(|current| Arc::ptr_eq(&current.credential, refused));
+    /// Has a credential that a server refused renewed. It is kept until then, since another server may take it.
+    pub async fn renew_next(&self, refused: &Arc<Credential>) {
+        if let Some(current) = self.current.lock().await.as_mut() {
+            current.was_refused |= Arc::ptr_eq(&current.credential, refused);
+        }
     }
 
     /// Adds a secret that was derived from the credential.
@@ -93,9 +97,13 @@ impl SignIn {
             let token = self.source.fetch(audience, &self.seen).await?;
             let since = Instant::now();
             let (credential, life) = self.exchanger.exchange(&token, &self.seen).await?;
-            Ok(Current { credential: Arc::new(credential), since, life })
+            Ok(Current { credential: Arc::new(credential), since, life, was_refused: false })
         };
-        patiently(attempt).await.map_err(|cause| {
+        patiently(attempt).await.map_err(|Fault { cause, is_passing, .. }| {
+            if is_passing {
+                let message = format!("cannot sign in at {} for now ({cause}): try later", token_url.authority());
+                return Failure::new(ErrorCode::Provider, message);
+            }
             let also = match self.source {
                 TokenSource::Given(_) => ", and that the job's one token is still valid",
                 TokenSource::OnRequest { .. } => "",

@@ -6,7 +6,7 @@ use std::time::Duration;
 use reqwest::{RequestBuilder, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::net::{cause, read_body};
+use crate::net::{cause, read_body, requested_wait};
 use crate::redact::Redactor;
 use crate::text;
 
@@ -14,6 +14,7 @@ pub const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_REPLY_BYTES: usize = 256 << 10;
 /// Before each further attempt.
 const WAITS: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// A redactor stays on the run's thread, and an archive is read from many, so the secrets wait here.
 #[derive(Default)]
@@ -22,12 +23,14 @@ pub struct SeenSecrets(Mutex<Vec<SecretString>>);
 pub struct Fault {
     pub cause: String,
     /// Another attempt could succeed.
-    is_passing: bool,
+    pub is_passing: bool,
+    /// How long the server asked us to wait.
+    wait: Option<Duration>,
 }
 
 impl Fault {
     pub fn lasting(cause: impl ToString) -> Self {
-        Self { cause: cause.to_string(), is_passing: false }
+        Self { cause: cause.to_string(), is_passing: false, wait: None }
     }
 
     pub fn within(self, explain: impl FnOnce(String) -> String) -> Self {
@@ -59,9 +62,9 @@ impl SeenSecrets {
 
     /// The body of a successful reply.
     pub async fn send(&self, request: RequestBuilder) -> Result<String, Fault> {
-        let unreachable = |error| Fault { cause: cause(error), is_passing: true };
+        let unreachable = |error| Fault { cause: cause(error), is_passing: true, wait: None };
         let response = request.timeout(TIMEOUT).send().await.map_err(unreachable)?;
-        let status = response.status();
+        let (status, wait) = (response.status(), requested_wait(response.headers()));
         let body = read_body(response, MAX_REPLY_BYTES).await.map_err(unreachable)?;
         let body = String::from_utf8_lossy(&body.ok_or_else(|| Fault::lasting("its answer is too long"))?).into_owned();
         if status.is_success() {
@@ -69,17 +72,19 @@ impl SeenSecrets {
         }
         let said = text::inert_line(&self.masked(body).split_whitespace().collect::<Vec<_>>().join(" "), 400);
         let is_passing = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-        Err(Fault { cause: format!("HTTP {}: {said}", status.as_u16()), is_passing })
+        Err(Fault { cause: format!("HTTP {}: {said}", status.as_u16()), is_passing, wait })
     }
 }
 
 /// Repeats `attempt` while its fault may pass.
-pub async fn patiently<T, F: Future<Output = Result<T, Fault>>>(attempt: impl Fn() -> F) -> Result<T, String> {
+pub async fn patiently<T, F: Future<Output = Result<T, Fault>>>(attempt: impl Fn() -> F) -> Result<T, Fault> {
     let mut waits = WAITS.into_iter();
     loop {
         match (attempt().await, waits.next()) {
-            (Err(fault), Some(wait)) if fault.is_passing => tokio::time::sleep(wait).await,
-            (result, _) => return result.map_err(|fault| fault.cause),
+            (Err(Fault { is_passing: true, wait, .. }), Some(usual)) => {
+                tokio::time::sleep(wait.unwrap_or_default().clamp(usual, LONGEST_WAIT)).await;
+            }
+            (result, _) => return result,
         }
     }
 }

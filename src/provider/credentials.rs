@@ -99,7 +99,7 @@ impl Credentials {
             return self.stored().is_ok_and(|now| now != *refused).then_some("its file now holds another");
         };
         let was_sent = |bearer: &_| key_value(&AUTHORIZATION, bearer, "").ok().as_ref() == refused.get(AUTHORIZATION);
-        signed_in.forget_if(was_sent).await;
+        signed_in.renew_if(was_sent).await;
         Some("the job signs in again")
     }
 

@@ -17,7 +17,7 @@ use crate::config::Provider;
 use crate::host::Variables;
 use crate::message::Part;
 use crate::net::{ConnectOptions, Endpoint, Unreachable};
-use crate::outcome::Failure;
+use crate::outcome::{ErrorCode, Failure};
 use crate::redact::Redactor;
 use crate::tokens::Tokens;
 
@@ -88,7 +88,10 @@ impl Server {
         reservation: &Reservation,
         billed: &mut BilledTokens,
     ) -> Result<Reply, AttemptError> {
-        let credentials = self.credentials.headers().await?;
+        let credentials = self.credentials.headers().await.map_err(|failure| match failure.code {
+            ErrorCode::Provider => AttemptError::transient(failure.message),
+            _ => failure.into(),
+        })?;
         let request = self.request_with(credentials.clone(), Method::POST, &self.wire.path(), "text/event-stream")?;
         let key_advice = &self.credentials.advice;
         let at_most = reservation.at_least(Tokens::default());

@@ -53,10 +53,10 @@ impl SignedIn {
     }
 
     /// Has the next request sign in anew, if the bearer in use is the one that a server refused.
-    pub(super) async fn forget_if(&self, was_refused: impl FnOnce(&SecretString) -> bool) {
+    pub(super) async fn renew_if(&self, was_refused: impl FnOnce(&SecretString) -> bool) {
         let refused = self.latest.borrow().clone().filter(|(_, bearer)| was_refused(bearer));
         if let Some((credential, _)) = refused {
-            self.sign_in.forget(&credential).await;
+            self.sign_in.renew_next(&credential).await;
         }
     }
 

@@ -1,6 +1,7 @@
 //! Records a run's ending and seals its bundle.
 
 use std::io::Read;
+use std::time::Duration;
 
 use reqwest::Url;
 
@@ -17,6 +18,10 @@ use crate::net::{sigstore, timestamp};
 use crate::outcome::{Ending, ErrorCode, Failure};
 use crate::session::{End, Interrupt, Observer, Recorder};
 use crate::telemetry::Trace;
+
+/// Cancelling is routine, and a bundle without this signature fails every audit by identity.
+const SIGNING_GRACE: Duration = Duration::from_secs(3);
+const UNSIGNED: &str = "the run was cancelled before it could sign as its job, so an audit must trust its key: ";
 
 pub struct Closing<'a> {
     pub host: &'a Host,
@@ -67,13 +72,16 @@ impl Closing<'_> {
         }
         if let Ok(unsigned) = &mut draft
             && let Err(failed) = Box::pin(self.sign_as_job(unsigned)).await
-            && !matches!(ending, Ending::Signal(_))
         {
-            end = end.corrected(recorder, &failed);
-            draft = new_draft();
-            // The earlier timestamp was for another ending. The run has failed, whether or not it gets a new one.
-            if let Ok(unstamped) = &mut draft {
-                let _ = self.stamp(unstamped).await;
+            if matches!(ending, Ending::Signal(_)) {
+                recorder.notice(&format!("{UNSIGNED}{}", key.signer().public_key));
+            } else {
+                end = end.corrected(recorder, &failed);
+                draft = new_draft();
+                // The earlier timestamp was for another ending. The run has failed, whether or not it gets a new one.
+                if let Ok(unstamped) = &mut draft {
+                    let _ = self.stamp(unstamped).await;
+                }
             }
         }
         recorder.journal_mut().release_disk_space();
@@ -159,7 +167,7 @@ impl Closing<'_> {
             let token = signing_token(self.host, self.recorder)?.fetch(&instance.audience).await?;
             sigstore::sign(instance, &token, &statement, self.host).await
         };
-        draft.add_keyless_signature(self.interrupt.until_signal(signed).await??);
+        draft.add_keyless_signature(self.interrupt.until_after_signal(SIGNING_GRACE, signed).await??);
         Ok(())
     }
 

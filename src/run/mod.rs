@@ -14,7 +14,7 @@ pub use preflight::{check_rules, check_run};
 
 use self::booking::Desk;
 use self::closing::Closing;
-use self::opening::Opening;
+use self::opening::{Inputs, Opening};
 use self::ready::Ready;
 use crate::agent::{Acceptance, JobContext};
 use crate::evidence::Sealed;
@@ -39,6 +39,8 @@ pub struct Job {
     pub details: bool,
     pub timestamp_url: Option<reqwest::Url>,
     pub strict: bool,
+    /// The demo on its own replies, which has no place in an archive or in a public log.
+    pub is_rehearsal: bool,
     pub resume: Option<Named>,
 }
 
@@ -81,7 +83,10 @@ pub async fn run(
     interrupt: &mut Interrupt,
 ) -> Result<Finished, Failure> {
     let opening = Opening::of(&job, host, observer, interrupt).await?;
-    let Opening { key, recorder, destination, mut started, inputs } = opening;
+    let Opening { key, recorder, destination, mut started, mut inputs } = opening;
+    if let Some(Inputs { settings, .. }) = inputs.as_mut().ok().filter(|_| job.is_rehearsal) {
+        (settings.archive, settings.allowances, settings.sigstore) = Default::default();
+    }
     // The checkout stays locked until the patch is made.
     let _lock = inputs.as_ref().map(|inputs| inputs.lock.clone()).ok();
     let Job { task, details, timestamp_url, .. } = job;

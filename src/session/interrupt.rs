@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::config::Settings;
 use crate::outcome::{Ending, Reason};
@@ -71,6 +71,15 @@ impl Interrupt {
             biased;
             true = async { signal.wait_for(Option::is_some).await.is_ok() } => Err(self.ending()),
             done = work => Ok(done),
+        }
+    }
+
+    /// As `until_signal`, but `work` has `grace` more after the signal.
+    pub async fn until_after_signal<T>(&self, grace: Duration, work: impl Future<Output = T>) -> Result<T, Ending> {
+        let mut work = Box::pin(work);
+        match self.until_signal(&mut work).await {
+            Err(ending) => timeout(grace, work).await.map_err(|_| ending),
+            done => done,
         }
     }
 

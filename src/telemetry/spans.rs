@@ -38,6 +38,8 @@ pub struct Spans {
     all: Vec<Span>,
     /// Each with the call that started its agent, and its place in `all`.
     under_way: Vec<(Option<String>, Work, usize)>,
+    /// The model calls whose usage is an estimate, as that of one that was cut off is.
+    unreported: Vec<usize>,
     subagents: BTreeMap<String, usize>,
     recipients: Vec<Recipient>,
     chain: Chain,
@@ -56,8 +58,8 @@ impl Spans {
             start_time_unix_nano: nanoseconds(began),
             ..Span::default()
         };
-        let (under_way, subagents, recipients) = Default::default();
-        let mut spans = Self { all: vec![root], under_way, subagents, recipients, chain: chain.clone() };
+        let (under_way, unreported, subagents, recipients) = Default::default();
+        let mut spans = Self { all: vec![root], under_way, unreported, subagents, recipients, chain: chain.clone() };
         spans.describe_agent(0, env!("CARGO_PKG_NAME"));
         spans
     }
@@ -74,6 +76,9 @@ impl Spans {
     pub fn finish(mut self, reason: Reason) -> Vec<Span> {
         let now = Utc::now();
         self.root().end(now);
+        for (_, _, at) in self.under_way.iter().filter(|(_, _, at)| self.unreported.contains(at)) {
+            (reason != Reason::Completed).then(|| self.all[*at].fail(&label(&reason)));
+        }
         self.all.iter_mut().filter(|span| span.is_open()).for_each(|span| span.end(now).fail(&label(&reason)));
         self.all
     }
@@ -184,6 +189,7 @@ impl Spans {
 
     fn bill(&mut self, event: &Event, usage: &Usage) -> Option<()> {
         let (at, tokens) = (self.find(event, &Work::ModelCall)?, usage.tokens);
+        self.unreported.extend(usage.estimated.then_some(at));
         let prices = self.recipient(&usage.provider).and_then(|recipient| recipient.prices.clone());
         self.all[at]
             .end(event.ts)

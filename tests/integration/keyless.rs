@@ -7,10 +7,11 @@ use std::process::{Child, Stdio};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use counterfoil::evidence::signing::sha256;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::evidence::{PRIVATE, PUBLIC, relist};
-use crate::support::{CONFIG, Job, Model, PROJECT, Page, Reply, Response, Run, documented, in_own_network};
+use crate::support::{CONFIG, Job, Model, PROJECT, Page, Reply, Response, Run, documented, in_own_network, wait_until};
 
 const ISSUER: &str = "https://token.actions.githubusercontent.com";
 const WORKFLOW: &str = "https://github.com/acme/compliance/.github/workflows/agent.yml@refs/heads/main";
@@ -127,6 +128,14 @@ fn cosign_and_verify_accept_the_job_and_no_other() {
         signed_run(&job, claim, &[(claim, value)]);
         prints(verify(claim), 6, cause);
     }
+    signed_run(&job, "branch", &[("workflow_url", &WORKFLOW.replace("main", "x.yml@refs/heads/main"))]);
+    let any_file = ["--issuer", ISSUER, "--identity", &WORKFLOW.replace("agent", "*"), "--trusted-root", ROOT];
+    prints(job.cli(&[&["verify", "out"][..], &any_file].concat()), 0, "proven by");
+    prints(job.cli(&[&["verify", "branch"][..], &any_file].concat()), 6, "--identity does not");
+    let other = token(&[("repository", "acme/other")]);
+    run(&job, "../contradicted", &[("SIGSTORE_ID_TOKEN", &other), ("COUNTERFOIL_SIGNING_KEY", PRIVATE)]);
+    let export = ["export", "--from", "../contradicted", "--out", "../fleet", "--key", PUBLIC];
+    prints(trusting(&job, ROOT, &export), 6, "the certificate is for https://github.com/acme/other");
     prints(trusting(&job, ROOT, &["verify", "runner_environment", "--self-hosted"]), 0, "proven by");
     let stranger = Job::new();
     drop(Instance::start(&stranger));
@@ -164,14 +173,21 @@ fn an_archive_of_throw_away_keys_is_audited_by_identity() {
     fs::create_dir(job.path("../archive")).unwrap();
     let archive = format!("[archive]\nurl = '{url}'\n");
     job.write(CONFIG, format!("{archive}{}", table(&instance.url)));
-    for out in ["../a", "../b"] {
-        signed_run(&job, out, &[]);
-        job.sh("rm -r ../home/.local/share/counterfoil/keys");
-    }
+    signed_run(&job, "../a", &[]);
+    job.sh("rm -r ../home/.local/share/counterfoil/keys");
+    let model = Model::script([Reply::bash("touch started; sleep 300")]);
+    let mut second = job.agent(&model, &["--export", "../b", "--policy", "edit"]);
+    let second = second.envs(CLAIMS).env("SIGSTORE_ID_TOKEN", token(&[])).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let second = second.spawn().unwrap();
+    wait_until(|| job.path("started").exists());
+    kill_process(Pid::from_child(&second), Signal::INT).unwrap();
+    Run::from(second.wait_with_output().unwrap()).ended("cancelled", 130);
+    job.sh("rm -r ../home/.local/share/counterfoil/keys");
     let export = |out, more: &[&str]| trusting(&job, ROOT, &[&["export", "--from", &url, "--out", out], more].concat());
     prints(export("../proven", &[]), 0, "identity: 2 proven, 0 claimed");
     let report = job.report("../proven");
-    assert_eq!(json!([report["trusted_identity"]["identity"], report["exceptions"]]), json!([WORKFLOW, {}]));
+    assert_eq!(report["trusted_identity"]["identity"], WORKFLOW);
+    assert_eq!(report["exceptions"].get("generated_key"), None);
     assert_eq!(job.read("../proven/evidence/runs.csv").matches(WORKFLOW).count(), 2);
     assert!(job.read("../proven/evidence/report.html").contains("commit of 2 of 2 runs"));
 
@@ -222,6 +238,7 @@ fn a_run_that_cannot_sign_fails_and_keeps_its_bundle() {
         let failed = run(&job, "out", &[("SIGSTORE_ID_TOKEN", &token(&[]))]);
         assert_eq!(failed.says(cause).says("check [sigstore]").ended("error", 1)["code"], "export");
         assert_eq!(job.report("out")["outcome"]["exit_code"], 1);
+        assert_eq!(job.report("out")["exceptions"]["generated_key"], true);
         assert!(job.cli(&["verify", "out"]).code == 0 && !job.path(KEYLESS).exists());
     }
 }
@@ -231,6 +248,14 @@ fn a_job_without_a_token_spends_nothing() {
     let (job, unasked) = (Job::new(), Model::with(|_, _| Response::status(500, &[], "")));
     job.write(CONFIG, table(&unasked.url()));
     assert_eq!(run(&job, "out", &[]).says("SIGSTORE_ID_TOKEN").ended("error", 1)["total"], 0);
+}
+
+#[test]
+fn the_demo_signs_nothing_as_the_job_and_enters_no_archive() {
+    let (job, unasked) = (Job::new(), Model::for_every_request(|_| Response::status(500, &[], "")));
+    job.write(CONFIG, format!("[archive]\nurl = 'file://{}/archive'\n{}", job.root.display(), table(&unasked.url())));
+    let demo = Run::of(job.command(&["demo"]).env("SIGSTORE_ID_TOKEN", token(&[])));
+    assert!(demo.code == 0 && unasked.requests().is_empty() && !job.path("../archive").exists(), "{demo:?}");
 }
 
 #[test]

@@ -152,14 +152,21 @@ fn an_outage_and_a_revoked_token_are_met_with_a_new_identity_and_a_lasting_refus
 
 #[test]
 fn gitlabs_one_token_serves_every_provider_and_a_refusal_does_not_show_it() {
+    falls_back_on_one_token(404, 1);
+    // The second exchange fails, and the first credential stays.
+    falls_back_on_one_token(401, 2);
+}
+
+fn falls_back_on_one_token(status: u16, attempts: usize) {
     let (job, issuer) = (Job::new(), Issuer::start(AN_HOUR, 0));
-    let (down, model) = (Model::with(|_, _| Response::status(404, &[], "")), issuer.model(|_, _| Reply::done()));
+    let (down, model) =
+        (Model::with(move |_, _| Response::status(status, &[], "")), issuer.model(|_, _| Reply::done()));
     let table = issuer.table("providers", VENDORS[0]) + "token_env = \"OUR_IDENTITY\"\n";
     let second = format!("[[providers]]\nid = \"second\"\nbase_url = \"{}\"\nmodel = \"m\"\n", model.url());
     job.configure(&down, &format!("{table}{second}{table}[routing]\nfallback = [\"second\"]"));
     let run = || Run::of(job.configured(&[]).env("OUR_IDENTITY", format!("identity-{SECRET}-7-")));
     run().ended("completed", 0);
-    assert_eq!((issuer.exchanges(), down.requests().len()), (1, 1));
+    assert_eq!((issuer.exchanges(), down.requests().len()), (attempts, attempts));
     run().says("invalid_grant").says("still valid").ended("error", 1);
     assert!(job.files_holding(SECRET).is_empty());
 }
@@ -211,4 +218,37 @@ fn each_cloud_store_gets_the_jobs_credential_and_its_refusal_does_not_show_it() 
         assert!(store.requests().iter().all(is_signed_in) && issuer.exchanges() == 1, "{url}");
         assert!(!run.stderr.contains(SECRET) && job.files_holding(SECRET).is_empty());
     }
+}
+
+#[test]
+fn an_exchange_that_is_down_for_a_while_is_waited_for_as_a_model_is() {
+    let (job, issuer) = (Job::new(), Issuer::start(AN_HOUR, 4));
+    let model = issuer.model(|_, _| Reply::done());
+    job.configure(&model, &issuer.table("providers", VENDORS[0]));
+    Run::of(issuer.on_github(&mut job.configured(&[]))).ended("completed", 0);
+    assert_eq!(issuer.exchanges(), 5);
+}
+
+#[test]
+fn bedrocks_key_is_for_the_providers_region_wherever_the_job_signs_in() {
+    let (job, issuer) = (Job::new(), Issuer::start(AN_HOUR, 0));
+    let model = Model::with(|_, _| Response::status(400, &[], ""));
+    let provider =
+        format!("[[providers]]\nid = 'bedrock'\nmodel = 'm'\nregion = 'eu-west-3'\nbase_url = '{}'\n", model.url());
+    job.write(CONFIG, provider + &issuer.table("providers", VENDORS[2]));
+    Run::of(issuer.on_github(&mut job.configured(&[])));
+    let bearer = model.requests()[0].headers["authorization"].replace("Bearer bedrock-api-key-", "");
+    assert!(String::from_utf8(BASE64_STANDARD.decode(bearer).unwrap()).unwrap().contains("eu-west-3%2Fbedrock"));
+}
+
+#[test]
+fn outside_a_job_an_operator_opens_the_archive_with_a_credential_of_their_own() {
+    let (job, issuer) = (Job::new(), Issuer::start(AN_HOUR, 0));
+    let store = Model::for_every_request(|_| Response::status(403, &[], ""));
+    let archive = format!("[archive]\nurl = 's3://b'\nendpoint = '{}'\n", store.url());
+    job.write(CONFIG, archive + &issuer.table("archive", VENDORS[2]));
+    Run::of(
+        job.command(&["allowances"]).envs([("AWS_ACCESS_KEY_ID", "operator"), ("AWS_SECRET_ACCESS_KEY", "made-up")]),
+    );
+    assert!(store.requests()[0].headers["authorization"].contains("Credential=operator/"));
 }

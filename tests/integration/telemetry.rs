@@ -176,6 +176,21 @@ fn a_trace_joins_the_jobs_own_and_holds_the_facts_but_no_conversation() {
 }
 
 #[test]
+fn a_call_that_the_timeout_cuts_off_is_no_success() {
+    let (job, collector) = (Job::new(), answering(200, ""));
+    let endless = Response::stream(|out| {
+        loop {
+            out.write_all(b": waiting\n\n")?;
+            std::thread::sleep(std::time::Duration::from_millis(50));
+        }
+    });
+    let model = Model::script([endless]);
+    traced(job.configure(&model, ""), &collector, &["--timeout", "3s"], &[]).ended("timeout", 4);
+    let errors = Vec::from_iter(spans(&collector).iter().map(|span| attribute(span, "error.type")));
+    assert_eq!(errors, ["timeout", "timeout"]);
+}
+
+#[test]
 fn a_resumed_run_sends_only_its_own_calls_and_a_sensitive_one_no_content() {
     let (job, first, second) = (Job::new(), answering(200, ""), answering(200, ""));
     let model = Model::script([read("hr/salaries.txt"), Reply::text("Ninety thousand."), Reply::text("Ninety again.")]);

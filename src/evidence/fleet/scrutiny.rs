@@ -11,7 +11,7 @@ use crate::evidence::event::{KeyKind, Layer, SessionStarted, Signer};
 use crate::evidence::report::Report;
 use crate::evidence::report::exceptions::Exception;
 use crate::evidence::signing::{IdentityTrust, ProvenIdentity, PublicKey, Signers};
-use crate::evidence::verify::{Unverified, checked, checked_as, checked_by};
+use crate::evidence::verify::{Unverified, checked, checked_as, checked_by, is_signed_as};
 
 pub struct Scrutiny {
     pub period: Period,
@@ -64,9 +64,12 @@ impl Scrutiny {
     }
 
     fn verify(&self, dir: &Path) -> Result<(Report, Vec<u8>, Option<ProvenIdentity>), Unverified> {
-        let unproven = match self.identity.as_ref().map(|trust| checked_as(dir, trust)) {
-            Some(Err(Unverified::Broken(problem))) if !self.keys.is_empty() => Some(problem),
-            Some(verdict) => return verdict,
+        let unproven = match self.identity.as_ref().map(|trust| (trust, checked_as(dir, trust))) {
+            // No key outweighs a trusted certificate that contradicts the run.
+            Some((trust, Err(Unverified::Broken(problem)))) if !self.keys.is_empty() && !is_signed_as(dir, trust) => {
+                Some(problem)
+            }
+            Some((_, verdict)) => return verdict,
             None => None,
         };
         let by_key = self.signers.as_ref().map_or_else(|| checked(dir, &self.keys), |signers| checked_by(dir, signers));
@@ -84,11 +87,13 @@ impl Scrutiny {
         let (team, ledger_entry) =
             (of_signer.or(of_allowance).map(str::to_owned), started.ledger.as_ref().map(|it| it.entry));
         let lacks_policy = self.lacks_policy(started);
-        // The run's own report takes it that a keyless signature will stand in for such a key.
-        let rests_on_generated_key = proven.is_none() && started.signer.kind == KeyKind::Generated;
+        // The run's own report cannot know whether a keyless signature stands in for such a key.
+        let has_generated_key = started.signer.kind == KeyKind::Generated;
         let proven_identity = proven.map(|proven| proven.identity.clone());
         let mut run = CountedRun { team, ledger_entry, proven_identity, ..CountedRun::of(report)? };
-        if rests_on_generated_key && !run.exceptions.contains(&Exception::GeneratedKey) {
+        if proven.is_some() {
+            run.exceptions.retain(|exception| *exception != Exception::GeneratedKey);
+        } else if has_generated_key && !run.exceptions.contains(&Exception::GeneratedKey) {
             run.exceptions.push(Exception::GeneratedKey);
         }
         if lacks_policy {

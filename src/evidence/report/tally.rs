@@ -16,7 +16,7 @@ use crate::evidence::event::{
     SessionStarted, Shaping, ToolStatus, Totals, Traffic, Usage, Verdict, label,
 };
 use crate::evidence::journal::{Chain, ChainError, JournalReader};
-use crate::outcome::Reason;
+use crate::outcome::{ErrorCode, Reason};
 
 impl Report {
     /// Reads the journal to its end.
@@ -257,6 +257,10 @@ impl Tally {
             self;
         let facts = run.as_ref();
         let runs = || self.earlier_runs.iter().chain(facts);
+        // The keyless signature comes after the report, and these endings may have prevented it.
+        let may_lack_signature =
+            matches!(outcome.reason, None | Some(Reason::Cancelled)) || outcome.code == Some(ErrorCode::Export);
+        let signs_as_job = |run: &SessionStarted| run.identity_authority.is_some() && !may_lack_signature;
         let sandboxes = || runs().filter_map(|run| run.sandbox.as_ref());
         tokens.budget = facts.and_then(|run| run.limits).map(|limits| limits.session_tokens);
         let refused = |verdict, status| {
@@ -287,7 +291,7 @@ impl Tally {
             outside_patch: noted(Concern::OutsidePatch),
             open_reservation: tokens.open_reservation > 0,
             replayed: runs().any(|run| run.replayed),
-            generated_key: runs().any(|run| run.signer.kind == KeyKind::Generated && run.identity_authority.is_none()),
+            generated_key: runs().any(|run| run.signer.kind == KeyKind::Generated && !signs_as_job(run)),
         };
         let recipients: Vec<_> = runs().flat_map(SessionStarted::recipients).collect();
         tokens.sum_costs();

@@ -90,7 +90,7 @@ impl IdentityTrust {
         let bundle = Bundle::from_json(bundle).map_err(|error| error.to_string())?;
         let result = self.verifier.verify(subject, &bundle, &self.policy).map_err(|error| error.to_string())?;
         let identity = result.identity().ok_or("its certificate names nobody")?.as_str();
-        if !text::wildcard(&self.terms.identity, identity) {
+        if !is_named_by(&self.terms.identity, identity) {
             return Err(format!("it was signed by {identity}, which --identity does not match"));
         }
         let job = result.certificate().map(|certificate| certificate.ci_claims.clone());
@@ -105,6 +105,12 @@ impl IdentityTrust {
         let (issuer, identity) = (self.terms.issuer.clone(), identity.to_owned());
         Ok((ProvenIdentity { issuer, identity, repository, commit }, statement))
     }
+}
+
+/// A branch's name may hold an `@`, so a `*` that took one could pass any branch off as the trusted ref.
+fn is_named_by(pattern: &str, identity: &str) -> bool {
+    let at_signs = |text: &str| text.matches('@').count();
+    text::wildcard(pattern, identity) && at_signs(identity) <= at_signs(pattern).max(1)
 }
 
 /// From the parsed bundle, so that these are the very bytes that were verified.

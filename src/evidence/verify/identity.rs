@@ -1,5 +1,7 @@
 //! Trust in a CI identity: it vouches for the bundle's files and key, and the run's claims are held to its certificate.
 
+use std::path::Path;
+
 use super::inventory::Inventory;
 use super::verification::CheckResult;
 use crate::evidence::bundle::keyless;
@@ -10,16 +12,24 @@ use crate::evidence::signing::{IdentityTrust, ProvenIdentity, PublicKey};
 pub(super) const ONLY_CLAIMED: &str =
     "the repository and commit are claimed; --issuer, --identity and --trusted-root check the keyless signature";
 
+const UNSIGNED: &str = "the bundle has no keyless signature: its run had no [sigstore], or ended before it could sign. \
+    If its job's log shows its key, trust that with --key";
+
 /// Who signed these very files, and the key that may have signed their list.
 pub(super) fn vouch(bundle: &Inventory, trust: &IdentityTrust) -> Result<(ProvenIdentity, PublicKey), String> {
     if !bundle.files.contains_key(KEYLESS) {
-        return Err("the bundle has no keyless signature; a run gets one from [sigstore]".to_owned());
+        return Err(UNSIGNED.to_owned());
     }
     let checked = trust.check(bundle.text(KEYLESS)?, bundle.file(ATTESTATION)?);
     let (proven, signed) = checked.map_err(|problem| format!("{KEYLESS}: {problem}"))?;
     let key = signed["predicate"]["public_key"].as_str().and_then(PublicKey::parse);
     let key = key.filter(|key| signed == keyless::statement(&bundle.files, key.line()));
     Ok((proven, key.ok_or_else(|| format!("{KEYLESS} is for other files: one was changed, added or removed"))?))
+}
+
+/// Whether the trusted identity signed these files, whatever they say.
+pub fn is_signed_as(dir: &Path, trust: &IdentityTrust) -> bool {
+    Inventory::read(dir).is_ok_and(|bundle| vouch(&bundle, trust).is_ok())
 }
 
 pub(super) fn check(trust: &IdentityTrust, proven: &ProvenIdentity, key: &PublicKey, report: &Report) -> CheckResult {
