@@ -363,13 +363,16 @@ fn without_a_usable_credential_no_store_is_asked() {
 
 type Objects = Arc<Mutex<BTreeMap<String, String>>>;
 
-/// Google's XML interface, for an account that may read and create but not replace.
+/// Google's XML interface, for an account that may list, read and create but not replace.
 fn as_google(objects: &Objects, request: &Request) -> Response {
     let header = |name| request.headers.get(name).map(String::as_str);
     let name = percent_encoding::percent_decode_str(&request.path).decode_utf8().unwrap();
-    let (name, mut objects) = (name.strip_prefix("/audit/agents/").unwrap(), objects.lock().unwrap());
+    let is_listing = name.starts_with("/audit?");
+    let (name, mut objects) = (name.trim_start_matches("/audit/agents/"), objects.lock().unwrap());
     let (status, body) = match (request.method.as_str(), objects.get(name)) {
         _ if header("authorization") != Some(&format!("Bearer {MADE_UP}")) => (401, ""),
+        // Only an empty ledger is listed.
+        ("GET", _) if is_listing && objects.is_empty() => (200, "<ListBucketResult></ListBucketResult>"),
         ("GET" | "HEAD", None) => (404, ""),
         ("GET" | "HEAD", Some(body)) => (200, body.as_str()),
         (method, _) if method != "PUT" || header("x-goog-if-generation-match") != Some("0") => (403, ""),
@@ -441,8 +444,8 @@ impl Drop for Azurite {
 
 #[test]
 #[ignore = "needs azurite"]
-fn azure_takes_a_key_or_a_token_that_may_only_read_and_create() {
-    if !in_own_network("archive_stores::azure_takes_a_key_or_a_token_that_may_only_read_and_create", "") {
+fn azure_takes_a_key_or_a_token_that_may_only_list_read_and_create() {
+    if !in_own_network("archive_stores::azure_takes_a_key_or_a_token_that_may_only_list_read_and_create", "") {
         return;
     }
     let azure = Azurite::start();
@@ -450,7 +453,7 @@ fn azure_takes_a_key_or_a_token_that_may_only_read_and_create() {
     let table = |container: &str| table(&format!("az://{container}"), &azure.endpoint) + "account = 'company'\n";
     let key = ("AZURE_STORAGE_KEY", MADE_UP.to_owned());
     let token = |permissions| ("AZURE_STORAGE_SAS_TOKEN", format!("?{}", azure.token(permissions)));
-    for (container, credential) in [("by-key", key.clone()), ("by-token", token("rc"))] {
+    for (container, credential) in [("by-key", key.clone()), ("by-token", token("rcl"))] {
         azure.request("PUT", &format!("{container}?restype=container&"), &owner);
         let names = || {
             let list = azure.request("GET", &format!("{container}?restype=container&comp=list&"), &owner);
@@ -459,8 +462,8 @@ fn azure_takes_a_key_or_a_token_that_may_only_read_and_create() {
         let read = |name: &str| azure.request("GET", &format!("{container}/{name}?"), &owner);
         two_runs_overlap(&table(container), &vec![credential], names, read);
     }
-    stops_before_spending(&table("by-token"), &vec![token("r")], &["cannot write", "check the credential"]);
+    stops_before_spending(&table("by-token"), &vec![token("rl")], &["cannot write", "check the credential"]);
     stops_before_spending(&table("missing"), &vec![key], &["check that the bucket exists"]);
     let dead = table("by-token").replace(&azure.endpoint, &on_port(unused_port()));
-    stops_before_spending(&dead, &vec![token("rc")], &["that it is up"]);
+    stops_before_spending(&dead, &vec![token("rcl")], &["that it is up"]);
 }
