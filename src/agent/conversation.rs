@@ -1,7 +1,9 @@
 //! What one agent and its model have said to each other.
 
+use std::rc::Rc;
+
 use super::prompt;
-use crate::budget::{InputBound, InputSize};
+use crate::budget::{InputBound, InputFloor, InputSize};
 use crate::context::{Gauge, History, Projection};
 use crate::evidence::event::{Author, Content, Payload, Purpose};
 use crate::message::ToolSpec;
@@ -15,6 +17,7 @@ pub struct Conversation {
     pub tools: Vec<ToolSpec>,
     pub history: History,
     pub bound: InputBound,
+    pub floor: InputFloor,
     /// The bytes of reasoning that were left out of the request that `bound` last learnt from.
     pub withheld_when_counted: Option<u64>,
     pub gauge: Gauge,
@@ -31,7 +34,7 @@ pub struct Conversation {
 
 /// The conversation as a request to one route.
 pub struct Drafted {
-    pub projection: Projection,
+    pub projection: Rc<Projection>,
     pub draft: RequestDraft,
     pub input: InputSize,
 }
@@ -46,6 +49,7 @@ impl Conversation {
             tools,
             history: History::default(),
             bound: InputBound::default(),
+            floor: InputFloor::default(),
             withheld_when_counted: None,
             refused_size: None,
             shaped_up_to: 0,

@@ -21,15 +21,23 @@ pub fn whole_bound(body_bytes: u64) -> u64 {
     body_bytes + TEMPLATE_MARGIN
 }
 
-/// Whether a server that counted `reported` input tokens cannot have read all of `messages`.
-pub fn must_be_truncated(system: &str, messages: &[Rc<Message>], reported: u64) -> bool {
-    // A word costs a token, and a long one more. Two thirds of that is below any tokenizer's count.
-    let texts = messages.iter().map(|message| message.text()).chain([system]);
-    let floor = texts.map(word_pieces).sum::<u64>() * 2 / 3;
-    (SMALLEST_WINDOW..floor).contains(&reported)
+/// The fewest tokens that a conversation's request can have. It remembers each message's words, to count them once.
+#[derive(Debug, Default)]
+pub struct InputFloor(Vec<(Rc<Message>, u64)>);
+
+impl InputFloor {
+    /// Whether a server that counted `reported` input tokens cannot have read all of `messages`.
+    pub fn must_be_truncated(&mut self, system: &str, messages: &[Rc<Message>], reported: u64) -> bool {
+        let unchanged = self.0.iter().zip(messages).take_while(|((known, _), message)| known == *message).count();
+        self.0.truncate(unchanged);
+        self.0.extend(messages[unchanged..].iter().map(|message| (message.clone(), word_pieces(message.text()))));
+        // A word costs a token, and a long one more. Two thirds of that is below any tokenizer's count.
+        let floor = (word_pieces(system) + self.0.iter().map(|(_, pieces)| pieces).sum::<u64>()) * 2 / 3;
+        (SMALLEST_WINDOW..floor).contains(&reported)
+    }
 }
 
-/// One for each eight letters or digits of a word, or part of eight. Free of branches, as it reads every request whole.
+/// One for each eight letters or digits of a word, or part of eight.
 fn word_pieces(text: &str) -> u64 {
     let step = |(pieces, length): (u64, u64), byte: u8| {
         let length = (length + 1) * u64::from(byte.is_ascii_alphanumeric());

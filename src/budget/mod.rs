@@ -5,6 +5,6 @@ mod earlier;
 mod ledger;
 mod repetition;
 
-pub use bound::{InputBound, InputSize, likely_tokens, must_be_truncated, whole_bound};
+pub use bound::{InputBound, InputFloor, InputSize, likely_tokens, whole_bound};
 pub use ledger::{Account, Ledger, Reservation, Spent, Tariff, USEFUL_REPLY};
 pub use repetition::Repetition;

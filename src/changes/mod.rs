@@ -95,7 +95,7 @@ impl From<ChangeError> for Failure {
 /// The bytes as text to search. NULs are dropped, so that ASCII text in UTF-16 is found too.
 pub fn searchable(bytes: &[u8]) -> Cow<'_, str> {
     let text = bytes.to_str_lossy();
-    if bytes.contains(&0) { text.replace('\0', "").into() } else { text }
+    if memchr::memchr(0, bytes).is_some() { text.replace('\0', "").into() } else { text }
 }
 
 fn io_error_at(path: &Path) -> impl FnOnce(io::Error) -> ChangeError {

@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use bstr::ByteSlice;
 use similar::{Algorithm, DiffTag, capture_diff_slices_deadline, group_diff_ops};
 
 use super::stat::LINK;
@@ -131,7 +132,7 @@ impl PatchWriter {
     }
 
     fn hunks(&mut self, before: &[u8], after: &[u8]) -> io::Result<()> {
-        let [old, new] = [before, after].map(|bytes| bytes.split_inclusive(|&byte| byte == b'\n').collect::<Vec<_>>());
+        let [old, new] = [before, after].map(|bytes| bytes.lines_with_terminator().collect::<Vec<_>>());
         let steps = capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(self.deadline));
         for hunk in group_diff_ops(steps, CONTEXT_LINES) {
             let span = |side: fn(&similar::DiffOp) -> Range<usize>| {

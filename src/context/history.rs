@@ -1,5 +1,6 @@
 //! The conversation, folded from events.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use serde_json::{Map, Value};
@@ -26,6 +27,10 @@ pub struct History {
     pub(super) summary: Option<Summary>,
     /// The ids of the last reply's calls that have no result yet.
     unanswered: Vec<String>,
+    /// Of all messages.
+    bytes: u64,
+    /// Kept until the next event, since a step asks for it several times.
+    pub(super) projection: OnceCell<Rc<Projection>>,
 }
 
 #[derive(Debug)]
@@ -42,6 +47,7 @@ impl History {
     }
 
     fn push(&mut self, message: Message) {
+        self.bytes += message.bytes();
         self.long_results.push(LongResult::of(&message));
         self.messages.push(Rc::new(message));
     }
@@ -62,8 +68,7 @@ impl History {
 
     /// An estimate of what sending the whole history would add to a request.
     pub fn saved_tokens(&self, projection: &Projection) -> u64 {
-        let whole: u64 = self.messages.iter().map(|message| message.bytes()).sum();
-        likely_tokens(whole.saturating_sub(projection.bytes()))
+        likely_tokens(self.bytes.saturating_sub(projection.bytes()))
     }
 
     /// Of what is sent now, how much a summary up to this place would replace.
@@ -83,6 +88,7 @@ impl History {
 
     /// Returns the message that the event added, if any.
     pub fn apply(&mut self, event: &Event) -> Option<&Message> {
+        self.projection.take();
         if let Payload::ContextShaped { before: Some(before), .. } = event.payload {
             self.masked_before = before;
         }

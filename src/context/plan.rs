@@ -44,7 +44,7 @@ impl Gauge {
 /// The place in the history before which results should now be masked, if it is time to move it.
 pub fn mask_point(history: &History, gauge: Gauge, window: u64) -> Option<usize> {
     let share = |masked_before| gauge.share(&Projection::masking(history, masked_before), window);
-    let now = share(history.masked_before);
+    let now = gauge.share(&Projection::of(history), window);
     if now <= MASK_ABOVE {
         return None;
     }

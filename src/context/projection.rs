@@ -37,11 +37,12 @@ pub struct Projection {
     /// The places in the history of the results that are sent as a pointer to an earlier one.
     pub duplicates: Vec<usize>,
     pub masked: usize,
+    bytes: u64,
 }
 
 impl Projection {
-    pub fn of(history: &History) -> Self {
-        Self::masking(history, history.masked_before)
+    pub fn of(history: &History) -> Rc<Self> {
+        history.projection.get_or_init(|| Rc::new(Self::masking(history, history.masked_before))).clone()
     }
 
     pub(super) fn masking(history: &History, masked_before: usize) -> Self {
@@ -85,6 +86,7 @@ impl Projection {
             };
             projection.push(stub.as_ref().unwrap_or(message));
         }
+        projection.bytes = projection.messages.iter().map(|message| message.bytes()).sum();
         projection
     }
 
@@ -99,7 +101,7 @@ impl Projection {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.messages.iter().map(|message| message.bytes()).sum()
+        self.bytes
     }
 }
 

@@ -23,7 +23,7 @@ fn apply(history: &mut History, kind: &str, payload: Value, content: Value) {
 }
 
 /// The projection after each turn, and whether shaping came just before it.
-fn play(turns: &[Turn]) -> Vec<(Projection, bool)> {
+fn play(turns: &[Turn]) -> Vec<(std::rc::Rc<Projection>, bool)> {
     let mut history = History::default();
     apply(&mut history, "UserMessage", json!({"author": "operator"}), json!({"text": "the task"}));
     let step = |(turn, (words, results, notice)): (usize, &Turn)| {

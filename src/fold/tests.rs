@@ -26,6 +26,22 @@ fn escapes_and_overwritten_progress_go() {
 }
 
 #[test]
+fn binary_data_is_named_and_text_in_other_encodings_stays() {
+    let shown = |bytes: &[u8]| {
+        let mut lines = TerminalLines::default();
+        lines.push(bytes, &mut |_| {});
+        lines.finish().unwrap()
+    };
+    let mut random = fastrand::Rng::with_seed(1);
+    let noise = Vec::from_iter((0..200).map(|_| random.u8(..)).filter(|byte| !b"\r\n".contains(byte)));
+    assert_eq!(shown(&noise), "[binary data]");
+    for text in [&b"\x1b[31mcaf\xe9 \xe9t\xe9\x1b[0m"[..], b"\xff\xfec\0a\0f\0", b"\x01\x02caf\xe9, a record's fields"]
+    {
+        assert!(shown(text).contains("caf"), "{text:?}");
+    }
+}
+
+#[test]
 fn source_code_gets_the_whole_room() {
     let source =
         [include_str!("render.rs"), include_str!("shape.rs"), include_str!("../text/cut.rs"), include_str!("mod.rs")];

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use aws_lc_rs::digest;
 use sha2::{Digest, Sha256};
 
 use super::{GitError, Repository};
@@ -58,9 +59,10 @@ impl ObjectFormat {
         match self {
             Self::Sha256 => bytes = Sha256::new_with_prefix(header).chain_update(content).finalize().into(),
             Self::Sha1 => {
-                let mut sha1 = sha1_smol::Sha1::from(header);
+                let mut sha1 = digest::Context::new(&digest::SHA1_FOR_LEGACY_USE_ONLY);
+                sha1.update(header.as_bytes());
                 sha1.update(content);
-                bytes[..self.id_bytes()].copy_from_slice(&sha1.digest().bytes());
+                bytes[..self.id_bytes()].copy_from_slice(sha1.finish().as_ref());
             }
         }
         ObjectId { bytes, format: self }

@@ -13,6 +13,8 @@ use super::doors::{Doors, HOSTS_FILE};
 use super::grants::{Grants, SandboxContext};
 use super::program::{Program, Streams};
 
+pub const SHELL_NAME: &str = "bash";
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LaunchSpec {
     /// This is `None` if the sandbox is off.
@@ -66,7 +68,7 @@ impl LaunchSpec {
 
     pub fn shell(&self, script: &std::ffi::OsStr) -> Command {
         let mut shell = Command::new(&self.shell);
-        shell.arg0("bash").args(["-c", "--"]).arg(script).current_dir(&self.workspace);
+        shell.arg0(SHELL_NAME).args(["-c", "--"]).arg(script).current_dir(&self.workspace);
         shell.env_clear().env("SHELL", &self.shell).envs(self.variables.iter().cloned());
         shell
     }

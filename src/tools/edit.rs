@@ -79,7 +79,7 @@ fn edit(context: &FileContext, path: &str, old: &str, new: &str, places: Places)
     let (bom, body) = split_bom(&file)?;
     require_compatible(body, old)?;
     require_compatible(body, new)?;
-    let (body, count) = replace(body, old, new, places).map_err(|mismatch| {
+    let (mut edited, count) = replace(body, old, new, places).map_err(|mismatch| {
         let closest = match mismatch {
             Mismatch::Near(line) => Some(line),
             Mismatch::Absent => None,
@@ -92,7 +92,8 @@ fn edit(context: &FileContext, path: &str, old: &str, new: &str, places: Places)
         let shown = may_show.then(|| near_miss::shown(&String::from_utf8_lossy(body), old, closest));
         ToolError::Edit(mismatch, shown.unwrap_or_default())
     })?;
-    context.workspace.write(path, &[bom, &body].concat())?;
+    edited.splice(..0, bom.iter().copied());
+    context.workspace.write(path, &edited)?;
     Ok(if count == 1 { "Edited.".to_owned() } else { format!("Edited {count} places.") })
 }
 

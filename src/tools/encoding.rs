@@ -1,5 +1,6 @@
 //! Carries a file's byte order mark and line ends over to text from the model, which has neither.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, VecDeque};
 
 use super::ToolError;
@@ -67,23 +68,25 @@ pub fn with_line_ends(new: &str, old: &[u8], usual: &[u8]) -> Vec<u8> {
 }
 
 /// A file as the model sees it, with LF for CRLF.
-pub struct LfView {
-    pub bytes: Vec<u8>,
+pub struct LfView<'a> {
+    pub bytes: Cow<'a, [u8]>,
     /// The offsets in `bytes` of each LF that lost its CR.
     shortened: Vec<usize>,
 }
 
-impl LfView {
-    pub fn new(file: &[u8]) -> Self {
-        let mut view = Self { bytes: Vec::with_capacity(file.len()), shortened: Vec::new() };
-        let mut copied = 0;
+impl<'a> LfView<'a> {
+    pub fn new(file: &'a [u8]) -> Self {
+        let (mut bytes, mut shortened, mut copied) = (Vec::new(), Vec::new(), 0);
         for cr in memchr::memmem::find_iter(file, CRLF) {
-            view.bytes.extend_from_slice(&file[copied..cr]);
-            view.shortened.push(view.bytes.len());
+            bytes.extend_from_slice(&file[copied..cr]);
+            shortened.push(bytes.len());
             copied = cr + 1;
         }
-        view.bytes.extend_from_slice(&file[copied..]);
-        view
+        if shortened.is_empty() {
+            return Self { bytes: file.into(), shortened };
+        }
+        bytes.extend_from_slice(&file[copied..]);
+        Self { bytes: bytes.into(), shortened }
     }
 
     /// Never falls between a CR and its LF.

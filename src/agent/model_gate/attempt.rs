@@ -2,7 +2,7 @@
 
 use super::ModelGate;
 use crate::agent::conversation::{Conversation, Drafted};
-use crate::budget::{Reservation, must_be_truncated};
+use crate::budget::Reservation;
 use crate::context::Projection;
 use crate::evidence::event::{Ceiling, Payload};
 use crate::message::Stop;
@@ -101,8 +101,9 @@ impl ModelGate<'_> {
 }
 
 /// Some servers silently drop the start of a prompt that is too long. `input` is what this one counted.
-fn truncation(route: &Route, conversation: &Conversation, sent: &Projection, input: u64) -> Option<AttemptError> {
-    let is_cut = Some(input) == route.window.known() || must_be_truncated(&conversation.system, &sent.messages, input);
+fn truncation(route: &Route, conversation: &mut Conversation, sent: &Projection, input: u64) -> Option<AttemptError> {
+    let is_cut = Some(input) == route.window.known()
+        || conversation.floor.must_be_truncated(&conversation.system, &sent.messages, input);
     is_cut.then(|| {
         let message = format!(
             "the server read only {input} tokens of a longer prompt: raise its context size (for ollama, \

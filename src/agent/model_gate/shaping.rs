@@ -118,7 +118,7 @@ impl ModelGate<'_> {
     }
 
     fn report_duplicates(&self, Conversation { history, shaped_up_to, .. }: &mut Conversation) -> Result<(), Failure> {
-        let duplicates = Projection::of(history).duplicates;
+        let duplicates = &Projection::of(history).duplicates;
         let new = &duplicates[duplicates.partition_point(|at| at < shaped_up_to)..];
         if !new.is_empty() {
             let saved_tokens = likely_tokens(new.iter().map(|&at| history.messages()[at].bytes()).sum());

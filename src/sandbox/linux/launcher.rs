@@ -1,11 +1,10 @@
 //! The launcher: confined like a command, it starts each shell and reports its end.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
-use std::process::Stdio;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
@@ -14,11 +13,11 @@ use rustix::process::{self, Pid};
 use super::family::{self, Deaths};
 use super::message_socket::MessageSocket;
 use super::reaper::spawn_below_reaper;
+use super::spawn;
 use super::supervisor::{READY, RUN};
-use crate::sandbox::launch_spec::LaunchSpec;
+use crate::sandbox::launch_spec::{LaunchSpec, SHELL_NAME};
 use crate::sandbox::program::Program;
 use crate::sandbox::running::ExitReport;
-use crate::sandbox::signals;
 
 /// This is more than the longest command that the runner sends as text.
 pub const MESSAGE_BYTES: usize = 128 << 10;
@@ -86,15 +85,12 @@ fn start_program(spec: &LaunchSpec, program: &Program, attached: Vec<OwnedFd>) -
 fn start(spec: &LaunchSpec, script: &OsStr, attached: Vec<OwnedFd>) -> Option<Shell> {
     let mut attached = attached.into_iter();
     let (lifeline, output, stdin) = (attached.next()?, attached.next()?, attached.next());
-    let spawn = || {
-        let mut shell = spec.shell(script);
-        shell.stdin(stdin.map_or_else(Stdio::null, Stdio::from)).stdout(output.try_clone()?).stderr(output);
-        // SAFETY: both steps make system calls only.
-        unsafe { shell.pre_exec(|| process::setsid().map_err(io::Error::from).and_then(|_| signals::unblock_all())) };
-        shell.spawn()
+    let stdin = stdin.map_or_else(|| File::open("/dev/null").map(OwnedFd::from), Ok);
+    let spawn = |stdin: OwnedFd| {
+        spawn::in_new_session(&spec.shell(script), SHELL_NAME, [stdin.as_fd(), output.as_fd(), output.as_fd()])
     };
-    match spawn() {
-        Ok(child) => Some(Shell { pid: Pid::from_child(&child), lifeline, is_killed: false }),
+    match stdin.and_then(spawn) {
+        Ok(pid) => Some(Shell { pid, lifeline, is_killed: false }),
         Err(error) => {
             let report = ExitReport { status: -error.raw_os_error().unwrap_or(libc::EINVAL), others_live: true };
             rustix::io::write(lifeline, &report.to_bytes()).ok().and(None)

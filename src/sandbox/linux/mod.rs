@@ -19,6 +19,7 @@ mod procfs;
 mod reaper;
 mod remote;
 mod ruleset;
+mod spawn;
 mod supervisor;
 mod trusted;
 
