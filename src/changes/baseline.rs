@@ -117,7 +117,7 @@ impl Baseline {
                 ContentSource::Unread(_) => None,
             };
             let bytes = bytes.ok_or_else(|| ChangeError::Lost(path.into()))?;
-            Ok(Some(Version { mode: stat.mode, permissions: stat.permissions, bytes }))
+            Ok(Some(Version { mode: stat.mode, permissions: stat.permissions, bytes: bytes.into() }))
         };
         paths.iter().map(version).collect()
     }

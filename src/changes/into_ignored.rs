@@ -34,7 +34,7 @@ impl Baseline {
         // A build copies a file that was only renamed, which is no cause for concern.
         for Change { path, new, .. } in changes.iter().filter(|change| change.old.is_none()) {
             path.file_name().map(|name| vanished.names.remove(name));
-            new.as_ref().map(|new| vanished.contents.remove(new.bytes.as_slice()));
+            new.as_ref().map(|new| vanished.contents.remove(&new.bytes[..]));
         }
         if vanished.names.is_empty() && vanished.inodes.is_empty() {
             return Vec::new();
@@ -48,7 +48,7 @@ impl Baseline {
     fn vanished<'a>(&self, changes: &'a [Change]) -> Vanished<'a> {
         let mut vanished = Vanished::default();
         for Change { path, old, .. } in changes.iter().filter(|change| change.new.is_none()) {
-            let content = old.as_ref().map(|old| old.bytes.as_slice()).filter(|bytes| !bytes.is_empty());
+            let content = old.as_ref().map(|old| &old.bytes[..]).filter(|bytes| !bytes.is_empty());
             vanished.names.extend(path.file_name());
             vanished.contents.extend(content);
             vanished.sizes.extend(content.map(|bytes| bytes.len() as u64));

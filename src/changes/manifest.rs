@@ -80,7 +80,11 @@ impl VersionDigest {
     /// Loads the version from the folder of a run. `None` if that has no intact copy.
     pub fn load(&self, run: &Path) -> Option<Version> {
         let bytes = fs::read(run.join(SNAPSHOTS).join(&self.sha256)).ok()?;
-        (sha256(&bytes) == self.sha256).then_some(Version { mode: self.mode, permissions: self.permissions, bytes })
+        (sha256(&bytes) == self.sha256).then_some(Version {
+            mode: self.mode,
+            permissions: self.permissions,
+            bytes: bytes.into(),
+        })
     }
 }
 

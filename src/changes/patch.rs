@@ -78,7 +78,7 @@ impl Patch {
 fn pointer_before(change: &Change) -> Option<Version> {
     let is_replaced = |old: &&Version| change.new.as_ref().is_none_or(|new| new.bytes != old.bytes);
     let old = change.old.as_ref().filter(|old| old.mode != LINK).filter(is_replaced)?;
-    Some(Version { bytes: lfs::pointer_to(&old.bytes)?, ..*old })
+    Some(Version { bytes: lfs::pointer_to(&old.bytes)?.into(), ..*old })
 }
 
 #[derive(Clone, Copy, PartialEq)]

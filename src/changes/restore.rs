@@ -141,8 +141,8 @@ fn histories<'a>(entries: impl Iterator<Item = (&'a ManifestEntry, Author)>) -> 
 fn file_or_obstacles(workspace: &Workspace, path: &Path) -> Result<(Option<Version>, Vec<PathBuf>), ChangeError> {
     let file = |mode, permissions, bytes| (Some(Version { mode, permissions, bytes }), Vec::new());
     Ok(match workspace.inspect(path, MAX_BYTES)? {
-        PathContent::File { permissions, bytes } => file(file_mode(permissions), permissions, bytes),
-        PathContent::Link(target) => file(LINK, 0o777, target),
+        PathContent::File { permissions, bytes } => file(file_mode(permissions), permissions, bytes.into()),
+        PathContent::Link(target) => file(LINK, 0o777, target.into()),
         PathContent::Nothing => (None, Vec::new()),
         PathContent::Folder(entries) => (None, entries),
         PathContent::Behind(obstacle) => (None, vec![obstacle]),

@@ -129,12 +129,12 @@ impl<'a> SecretFilter<'a> {
         // What a filter stored, such as an encrypted file or a pointer of LFS, has none of the file's lines.
         let has_lines = |stored: &Vec<u8>| !stored.contains(&0) && !stored.starts_with(b"version https://git-lfs");
         let committed = self.in_git.content_of(original).filter(|stored| has_lines(stored) && !change.is_binary())?;
-        let new = change.new.as_ref().map(|version| version.bytes.as_slice());
-        let old = change.old.as_ref().map(|version| version.bytes.as_slice()).or(new)?;
+        let new = change.new.as_ref().map(|version| &version.bytes[..]);
+        let old = change.old.as_ref().map(|version| &version.bytes[..]).or(new)?;
         let versions =
             restate_without_secrets(&committed, old, new.unwrap_or(old), &|line| !self.found_in(line).is_empty())?;
         for (version, bytes) in [&mut change.old, &mut change.new].into_iter().zip(versions) {
-            *version = version.take().map(|version| Version { bytes, ..version });
+            *version = version.take().map(|version| Version { bytes: bytes.into(), ..version });
         }
         Some(Remedy::LinesLeftOut)
     }

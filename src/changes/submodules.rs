@@ -78,7 +78,7 @@ fn add_move(changes: &mut Vec<Change>, git: &Repository, path: &Path, old: Optio
 const GITLINK_WORDS: &str = "Subproject commit ";
 
 fn gitlink(commit: &str) -> Version {
-    Version { mode: GITLINK, permissions: 0, bytes: format!("{GITLINK_WORDS}{commit}\n").into_bytes() }
+    Version { mode: GITLINK, permissions: 0, bytes: format!("{GITLINK_WORDS}{commit}\n").into() }
 }
 
 /// The commit, if this is a submodule's version.

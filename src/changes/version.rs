@@ -6,6 +6,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
+
 use super::stat::{LINK, Stat};
 use super::{ChangeError, MAX_BYTES, io_error_at};
 use crate::evidence::event::ChangeKind;
@@ -15,8 +17,8 @@ use crate::workspace::Workspace;
 pub struct Version {
     pub mode: u32,
     pub permissions: u32,
-    /// For a link, its target.
-    pub bytes: Vec<u8>,
+    /// For a link, its target. Clones share it, as a file may be large.
+    pub bytes: Bytes,
 }
 
 /// Permissions make no difference, since a patch cannot state them.
@@ -50,11 +52,11 @@ impl Change {
     }
 
     pub fn is_binary(&self) -> bool {
-        self.contents().any(|bytes| bytes.contains(&0))
+        self.contents().any(|bytes| memchr::memchr(0, bytes).is_some())
     }
 
     pub fn contents(&self) -> impl Iterator<Item = &[u8]> {
-        self.old.iter().chain(&self.new).map(|version| version.bytes.as_slice())
+        self.old.iter().chain(&self.new).map(|version| &version.bytes[..])
     }
 }
 
@@ -78,7 +80,7 @@ impl Version {
             return Err(ChangeError::TooLarge);
         }
         let bytes = read(&root.join(path), stat).map_err(io_error_at(path))?;
-        Ok(Self { mode: stat.mode, permissions: stat.permissions, bytes })
+        Ok(Self { mode: stat.mode, permissions: stat.permissions, bytes: bytes.into() })
     }
 }
 

@@ -1,12 +1,12 @@
 //! The conversation, folded from events.
 
-use std::cell::OnceCell;
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use serde_json::{Map, Value};
 
 use super::Projection;
-use super::projection::LongResult;
+use super::projection::{LongResult, Projector};
 use crate::budget::likely_tokens;
 use crate::evidence::event::{Author, Content, Event, Payload, ToolStatus, label};
 use crate::message::{Call, Message};
@@ -29,8 +29,8 @@ pub struct History {
     unanswered: Vec<String>,
     /// Of all messages.
     bytes: u64,
-    /// Kept until the next event, since a step asks for it several times.
-    pub(super) projection: OnceCell<Rc<Projection>>,
+    /// Begun anew after each masking or summary.
+    pub(super) projector: RefCell<Option<Projector>>,
 }
 
 #[derive(Debug)]
@@ -62,7 +62,7 @@ impl History {
     }
 
     /// What would be sent if results were masked up to this place.
-    pub fn masking(&self, before: usize) -> Projection {
+    pub fn masking(&self, before: usize) -> Rc<Projection> {
         Projection::masking(self, before)
     }
 
@@ -88,9 +88,9 @@ impl History {
 
     /// Returns the message that the event added, if any.
     pub fn apply(&mut self, event: &Event) -> Option<&Message> {
-        self.projection.take();
         if let Payload::ContextShaped { before: Some(before), .. } = event.payload {
             self.masked_before = before;
+            self.projector.take();
         }
         let erased;
         let content = match &event.content {
@@ -107,6 +107,7 @@ impl History {
             Payload::UserMessage { .. } | Payload::BudgetWarning { .. } => Message::User { text },
             Payload::ContextCompacted { before, .. } => {
                 self.summary = Some(Summary { before: *before, text });
+                self.projector.take();
                 return None;
             }
             Payload::AssistantMessage { .. } if text.trim().is_empty() && content.calls.is_empty() => return None,

@@ -1,6 +1,7 @@
 //! Puts values back where the model wrote their markers, so that redaction damages no work.
 
 use super::MAX_FILE_BYTES;
+use crate::context::passage_note;
 use crate::redact::{Redactor, markers};
 use crate::workspace::Workspace;
 
@@ -19,6 +20,8 @@ pub enum Refusal {
     Unsafe(String),
     #[error("Not run: a marker is restored only as it was shown, without backslashes. Use edit to change its line.")]
     Escaped,
+    #[error("Not run: {0} is a note to you, and no line of the file. Write out the lines that it stands for.")]
+    Note(String),
 }
 
 impl From<Refusal> for String {
@@ -59,13 +62,16 @@ pub fn contents(
     redactor: &Redactor,
     workspace: &Workspace,
 ) -> Result<(), Refusal> {
-    let mut file = String::new();
-    if texts.iter().any(|text| markers(text).next().is_some()) {
+    let (mut file, note) = (String::new(), texts.iter().find_map(|text| passage_note(text)));
+    if note.is_some() || texts.iter().any(|text| markers(text).next().is_some()) {
         // The tool meets the same error, and explains it.
         let bytes = workspace.read(path, MAX_FILE_BYTES).ok().flatten().unwrap_or_default();
         file = String::from_utf8_lossy(&bytes).into_owned();
         // This makes the file's markers known, even if an earlier process showed them.
         redactor.text(&mut file.clone());
+    }
+    if let Some(note) = note.filter(|note| !file.contains(note)) {
+        return Err(Refusal::Note(note.to_owned()));
     }
     for text in texts {
         restore(text, redactor, |marker| match redactor.resolve(marker) {

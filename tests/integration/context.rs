@@ -33,6 +33,28 @@ fn an_identical_result_is_sent_once_and_the_old_copy_stays() {
 }
 
 #[test]
+fn a_passage_that_is_visible_already_is_left_out_unless_asked_for_twice_and_never_written() {
+    let note = "[145 lines left out, as in the earlier result of bash {\"command\":\"cat list\"}]";
+    let (job, again) = (Job::new(), || Reply::bash("cat ./list"));
+    let model = Model::script([
+        Reply::bash("cat list"),
+        Reply::bash("sed s/150/changed/ list >new; mv new list"),
+        again(),
+        again(),
+        Reply::call("write", json!({"path": "list", "content": format!("entry 1\n{note}\n")})),
+        Reply::done(),
+    ]);
+    job.sh("seq -f 'entry %g' 160 >list");
+    let run = job.run(&model, &["--policy", "edit"]);
+    let (requests, whole) = (model.requests(), job.read("list"));
+    let end = &whole[whole.find("entry 148").unwrap()..];
+    assert_eq!(requests[3].last_message(), format!("entry 1\nentry 2\n{note}\n{end}"));
+    assert!(extends(&requests[2], &requests[3]) && run.results()[2] == whole);
+    assert_eq!((requests[4].last_message(), whole.lines().count()), (whole.as_str(), 160));
+    assert!(requests[5].last_message().contains("is a note to you"));
+}
+
+#[test]
 fn old_results_are_masked_in_rare_steps_and_come_back_when_repeated() {
     let (job, model) = (Job::new(), Model::script((0..40).chain([0]).map(lookup).chain([Reply::done()])));
     job.configure(&model, "").write("../window.toml", "working_window = 30000");

@@ -119,9 +119,9 @@ impl ModelGate<'_> {
 
     fn report_duplicates(&self, Conversation { history, shaped_up_to, .. }: &mut Conversation) -> Result<(), Failure> {
         let duplicates = &Projection::of(history).duplicates;
-        let new = &duplicates[duplicates.partition_point(|at| at < shaped_up_to)..];
+        let new = &duplicates[duplicates.partition_point(|(at, _)| at < shaped_up_to)..];
         if !new.is_empty() {
-            let saved_tokens = likely_tokens(new.iter().map(|&at| history.messages()[at].bytes()).sum());
+            let saved_tokens = likely_tokens(new.iter().map(|(_, saved)| saved).sum());
             let (action, results) = (Shaping::Deduplicated, new.len());
             self.recorder.record(Payload::ContextShaped { action, results, saved_tokens, before: None }, None)?;
         }
