@@ -8,9 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from scale_cases import GROUPS, Group, tree
+from scale_cases import RUN_GROUPS, Group, tree
 from scale_job import Job, Sample, WrongResultError, serve
+from scale_pipeline import PIPELINE_GROUPS
 
+GROUPS = RUN_GROUPS | PIPELINE_GROUPS
 # Of CPU time for ten times the input, with room for noise.
 MOST_GROWTH = 13
 MOST_AGAINST_RIPGREP = 1.5

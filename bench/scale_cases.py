@@ -113,11 +113,11 @@ def large_file(job: Job, megabytes: int) -> Samples:
 
 
 def session(job: Job, steps: int) -> Samples:
-    (job.project / "notes.rs").write_text(source(1, steps + 40))
-    reads = [call("read", path="notes.rs", offset=step + 1, limit=40) for step in range(steps)]
+    (job.project / "notes.rs").write_text(source(1, steps * 40))
+    reads = [call("read", path="notes.rs", offset=step * 40 + 1, limit=40) for step in range(steps)]
     commands = [call("bash", command=f"echo {step}th") for step in range(steps)]
     yield "commands", job.run(commands, sends=f"{steps - 1}th")
-    last, out = f"value_{steps + 38} ", job.fresh("out")
+    last, out = f"value_{steps * 40 - 1} ", job.fresh("out")
     yield "reads of 2 KB", job.run(reads, sends=last)
     yield "reads, --details", job.run(reads, "--details", "--export", out, sends=last)
     yield "--resume last", job.run([], "--resume", "last", sends=last)
@@ -213,7 +213,7 @@ class Group(NamedTuple):
     unit: str = ""
 
 
-GROUPS = {
+RUN_GROUPS = {
     "repository": Group(repository, (10_000, 100_000), "files"),
     "history": Group(history, (2_000, 20_000), "commits"),
     "output": Group(output, (100, 1_000), "MB"),

@@ -8,7 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import ClassVar, NamedTuple
@@ -43,9 +43,34 @@ class Model(BaseHTTPRequestHandler):
 
     script: ClassVar[deque[Delta]] = deque()
     last_request = b""
+    traces = b""
+    # What a forge answers at each path. Any other gets an empty list.
+    pages: ClassVar[dict[str, str]] = {}
+    repository = Path()
+
+    def do_GET(self) -> None:
+        if ".git/" in self.path:
+            return self.reply_as_git("advertisement", b"001e# service=git-upload-pack\n0000", b"", "--advertise-refs")
+        self.reply("application/json", Model.pages.get(self.path.partition("?")[0], "[]").encode())
+
+    def reply(self, kind: str, body: bytes) -> None:
+        self.send_response(200)
+        self.send_header("content-type", kind)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def reply_as_git(self, kind: str, start: bytes, asked: bytes, *options: str) -> None:
+        command = ["git", "upload-pack", "--stateless-rpc", *options, str(Model.repository)]
+        answer = subprocess.run(command, input=asked, stdout=subprocess.PIPE, check=False).stdout
+        self.reply(f"application/x-git-upload-pack-{kind}", start + answer)
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["content-length"]))
+        if self.path == "/v1/traces":
+            Model.traces += body
+            return self.reply("application/x-protobuf", b"")
+        if ".git/" in self.path:
+            return self.reply_as_git("result", b"", body)
         if CLOSING_QUESTION in body:
             delta: Delta = {"content": "DELIVERED"}
         else:
@@ -53,10 +78,7 @@ class Model(BaseHTTPRequestHandler):
             delta = Model.script.popleft() if Model.script and b'"tools":' in body else {"content": ANSWER}
         usage = {"prompt_tokens": len(body) // 4, "completion_tokens": 20}
         chunk = json.dumps({"choices": [{"delta": delta, "finish_reason": "stop"}], "usage": usage})
-        self.send_response(200)
-        self.send_header("content-type", "text/event-stream")
-        self.end_headers()
-        self.wfile.write(f"data: {chunk}\n\ndata: [DONE]\n\n".encode())
+        self.reply("text/event-stream", f"data: {chunk}\n\ndata: [DONE]\n\n".encode())
 
     def log_message(self, *_: object) -> None:
         pass
@@ -75,6 +97,7 @@ class Job:
     port: int
     # What the last measured command printed.
     output: str = ""
+    variables: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.project.mkdir(parents=True, exist_ok=True)
@@ -86,15 +109,15 @@ class Job:
 
     @property
     def environment(self) -> dict[str, str]:
-        return {"HOME": str(self.home), "PATH": os.environ["PATH"]}
+        return {"HOME": str(self.home), "PATH": os.environ["PATH"], **self.variables}
 
-    def configure(self, window: int) -> None:
+    def configure(self, window: int, tables: str = "") -> None:
         config = self.home / ".config/counterfoil/config.toml"
         config.parent.mkdir(parents=True, exist_ok=True)
         config.write_text(
             f'default_provider = "main"\n[[providers]]\nid = "main"\nmodel = "scripted"\ncontext_window = {window}\n'
             f'base_url = "http://127.0.0.1:{self.port}/v1"\n'
-            "[budget]\nsession_tokens = 10_000_000_000\nmax_iterations = 100_000\n"
+            f"[budget]\nsession_tokens = 10_000_000_000\nmax_iterations = 100_000\n{tables}"
         )
 
     def fresh(self, name: str) -> str:
