@@ -16,7 +16,7 @@ const GIT: &str = ".git";
 /// What a scan needs to know. It is found once, so that no later scan has to look into `.git`.
 pub struct ScanScope {
     pub root: PathBuf,
-    /// The absolute paths of the runner's own state, keys and evidence.
+    /// The absolute paths of counterfoil's own state, keys and evidence.
     pub hidden: Vec<PathBuf>,
     top: Option<PathBuf>,
     /// The repository's `info/exclude`.

@@ -1,4 +1,4 @@
-//! Which environment variables hold the runner's own keys.
+//! Which environment variables hold counterfoil's own keys.
 
 use super::presets;
 use super::provider::{API_KEY_ENV, Provider};

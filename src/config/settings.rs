@@ -78,7 +78,7 @@ impl Settings {
         usual.chain(self.delegates.iter().map(|(_, provider)| provider))
     }
 
-    /// The variables that hold the runner's keys, for every provider and server, in use or not.
+    /// The variables that hold counterfoil's keys, for every provider and server, in use or not.
     pub fn key_variables(&self) -> Vec<String> {
         let of_servers = self.mcp.iter().flat_map(McpServer::secret_variables);
         let own = self.archive.iter().flat_map(ArchiveAddress::secret_variables).chain([SIGNING_KEY_VARIABLE]);

@@ -127,7 +127,7 @@ impl Reader {
     fn check_readable(&self, path: &Path, target: &Path) -> Result<(), String> {
         let inside = target.strip_prefix(self.repository.root()).map_err(|_| LEAVES)?;
         if inside.iter().any(|part| part.eq_ignore_ascii_case(".git") || secrets::names_holding_folder(part)) {
-            return Err("that place belongs to git or to the runner".to_owned());
+            return Err("that place belongs to git or to counterfoil".to_owned());
         }
         let [named, resolved] = &[path, target].map(|path| self.matched_as(path));
         let hidden = self.workspace.hides(target);

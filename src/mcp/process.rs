@@ -1,4 +1,4 @@
-//! A server's process, below a reaper that ends all that it starts, even if the runner is killed.
+//! A server's process, below a reaper that ends all that it starts, even if counterfoil is killed.
 
 use std::io;
 use std::net::Shutdown;

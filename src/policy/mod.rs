@@ -183,7 +183,7 @@ impl Policy {
         }
         let target = match subject {
             Subject::Path { hidden: true, .. } => {
-                return (Verdict::Deny, Ground::BuiltIn("the runner's state, keys and evidence are out of reach"));
+                return (Verdict::Deny, Ground::BuiltIn("counterfoil's state, keys and evidence are out of reach"));
             }
             Subject::Name(name) => Target::Paths([name, name]),
             Subject::Path { named, resolved, .. } => Target::Paths([named, resolved]),

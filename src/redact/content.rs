@@ -24,7 +24,7 @@ impl Redactor {
         }
     }
 
-    /// Opaque data stays whole, as its signature would not survive a change, unless it holds one of the runner's keys.
+    /// Opaque data stays whole, as its signature would not survive a change, unless it holds one of counterfoil's keys.
     pub fn content(&self, content: &mut Content) -> Redactions {
         let mut masker = ContentMasker { redactor: self, counts: Redactions::new() };
         content.opaque.take_if(|opaque| holds(opaque, &|text| self.finds_key(text)));

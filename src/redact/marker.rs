@@ -6,13 +6,13 @@ use blake2::{Blake2s256, Digest};
 
 pub const OPENING: &str = crate::text::MARKER_OPENING;
 const HASH_BYTES: usize = 4;
-/// The runner's keys are never restored, so they need no hash.
+/// counterfoil's keys are never restored, so they need no hash.
 pub const KEY: &str = "[redacted:key]";
 
 /// The kind of a masked value, which its marker names. The gravest come first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum MarkerKind {
-    /// One of the runner's own keys.
+    /// One of counterfoil's own keys.
     Key,
     /// The value of an environment variable.
     Secret,

@@ -86,9 +86,9 @@ impl Redactor {
         self.0.borrow_mut().readable = MarkerKind::PERSONAL.into_iter().filter(|kind| !kinds.contains(kind)).collect();
     }
 
-    /// Adds one of the runner's own keys.
+    /// Adds one of counterfoil's own keys.
     pub fn add_secret(&self, secret: &str) {
-        self.add_from("the runner's keys", secret, MarkerKind::Key);
+        self.add_from("counterfoil's keys", secret, MarkerKind::Key);
     }
 
     /// Adds a key or a secret of the job. `source` is the variable or the file to name if it withholds a patch.
@@ -155,12 +155,12 @@ impl Redactor {
         move |text| known.holds_any(text)
     }
 
-    /// Whether `text` holds one of the runner's own keys.
+    /// Whether `text` holds one of counterfoil's own keys.
     pub fn finds_key(&self, text: &str) -> bool {
         self.0.borrow().known.holds_key(text)
     }
 
-    /// The value behind a marker that this redactor has made. The runner's keys have none.
+    /// The value behind a marker that this redactor has made. counterfoil's keys have none.
     pub fn resolve(&self, marker: &str) -> Option<MaskedValue> {
         self.0.borrow().masked.get(marker)?.clone()
     }

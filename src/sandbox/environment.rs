@@ -1,4 +1,4 @@
-//! The part of the runner's environment that commands get.
+//! The part of counterfoil's environment that commands get.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -39,7 +39,7 @@ const OF_SERVICES: &str = "HOST PORT URL URI DSN DATABASE DB_ PG REDIS ENDPOINT 
 #[derive(Clone)]
 pub struct Environment {
     pub variables: BTreeMap<OsString, OsString>,
-    /// The names that the job set and commands lack, wholly or in part, without the runner's keys and the routine ones.
+    /// The names that the job set and commands lack, wholly or in part, without counterfoil's keys and the routine ones.
     pub withheld: Vec<String>,
 }
 

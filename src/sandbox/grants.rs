@@ -28,7 +28,7 @@ pub struct Grants {
     pub links: BTreeSet<Link>,
     /// The commands' variables, including those that point to their home, temporary folder and caches.
     pub environment: Environment,
-    /// The machine's secrets and the runner's, wherever they lie. They need not exist.
+    /// The machine's secrets and counterfoil's, wherever they lie. They need not exist.
     pub hidden: Vec<PathBuf>,
     /// The folder behind the commands' `HOME`, unless that is the real one.
     pub private_home: Option<PathBuf>,
@@ -49,7 +49,7 @@ pub struct SandboxContext {
     /// The top of the repository, or else the workspace.
     pub top: PathBuf,
     pub home: Option<PathBuf>,
-    /// Where the runner looks for git: `PATH`, without the checkout.
+    /// Where counterfoil looks for git: `PATH`, without the checkout.
     pub search_path: OsString,
     pub folder: PrivateFolder,
     pub doors: Doors,

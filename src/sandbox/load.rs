@@ -16,7 +16,7 @@ use crate::tool::Tool;
 /// How long to wait for another run. It is a run's default timeout, since the settings have not been read yet.
 const USUAL_PATIENCE: Duration = Duration::from_secs(3600);
 
-/// The confinement for a run that will start commands. `hidden` is the runner's state, keys and evidence.
+/// The confinement for a run that will start commands. `hidden` is counterfoil's state, keys and evidence.
 pub fn confinement(
     settings: &Settings,
     host: &Host,

@@ -88,7 +88,7 @@ pub struct Confinement {
     pub exposed: Vec<PathBuf>,
     /// Paths that no command may read or change. They need not exist yet.
     pub hidden: Vec<PathBuf>,
-    /// The hidden paths that the runner opens again while commands are alive.
+    /// The hidden paths that counterfoil opens again while commands are alive.
     pub in_use: Vec<PathBuf>,
     /// The export folder. It is among `hidden`, but holds nothing of ours until every command is gone.
     pub export: Option<PathBuf>,
@@ -98,7 +98,7 @@ pub struct Confinement {
     pub classified: PathTest,
     /// Whether the policy denies `read`. A secrets file is then hidden even if git tracks it.
     pub read_denied: PathTest,
-    /// The runner's whole environment, of which commands get the allow-listed part.
+    /// counterfoil's whole environment, of which commands get the allow-listed part.
     pub environment: Vec<(OsString, OsString)>,
     /// The operator's additions to the allow-list.
     pub pass_env: Vec<String>,

@@ -42,7 +42,7 @@ impl View {
         Ok(Repair { changed, displaced })
     }
 
-    /// Accepts the changes that were made while no command was alive, which are the user's or the runner's. Returns the
+    /// Accepts the changes that were made while no command was alive, which are the user's or counterfoil's. Returns the
     /// paths whose earlier version was displaced.
     pub fn accept_changes(&self) -> io::Result<Vec<PathBuf>> {
         for backup in &self.record.protected {

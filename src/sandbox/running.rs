@@ -1,4 +1,4 @@
-//! The runner's side of one command: its output, its timeout and its end.
+//! counterfoil's side of one command: its output, its timeout and its end.
 
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::unix::net::UnixStream;

@@ -1,4 +1,4 @@
-//! The signal state that a process inherits, and that the runner and its reapers must not depend on.
+//! The signal state that a process inherits, and that counterfoil and its reapers must not depend on.
 #![allow(unsafe_code)]
 
 use std::io;

@@ -301,7 +301,7 @@ impl View {
         self.durable(context).join("backups")
     }
 
-    /// The runner's own output, and what is put right in another way.
+    /// counterfoil's own output, and what is put right in another way.
     fn never_restored(&self, context: &SandboxContext) -> Vec<PathBuf> {
         let streams =
             ["/proc/self/fd/1", "/proc/self/fd/2"].into_iter().filter_map(|stream| fs::read_link(stream).ok());

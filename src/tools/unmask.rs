@@ -8,7 +8,7 @@ use crate::workspace::Workspace;
 /// In words for the model.
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
-    #[error("Not run: the arguments hold the value of one of the runner's keys.")]
+    #[error("Not run: the arguments hold the value of one of counterfoil's keys.")]
     Key,
     #[error("Not run: {0} stands for a value that cannot be restored here. Use edit on the text around it.")]
     Unknown(String),

@@ -24,7 +24,7 @@ impl Workspace {
 }
 
 impl Folder {
-    /// One of the runner's own folders.
+    /// One of counterfoil's own folders.
     pub fn at(path: &Path) -> Result<Self, Problem> {
         Ok(Self(Dir::open_ambient_dir(path, cap_std::ambient_authority())?))
     }

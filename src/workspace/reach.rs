@@ -19,7 +19,7 @@ pub struct CommandReach {
     pub areas: Vec<Area>,
     /// Files that are named like secrets, and that commands can read all the same.
     pub shared: HashSet<PathBuf>,
-    /// The runner's own folders, which are closed except for the areas inside them.
+    /// counterfoil's own folders, which are closed except for the areas inside them.
     pub private: Vec<PathBuf>,
     /// The files that were moved out of the commands' sight, each with its name in `holding`.
     pub moved: HashMap<PathBuf, PathBuf>,

@@ -1,4 +1,4 @@
-//! Reaches a destination through the proxy that the job's environment names. Its login stays in the runner.
+//! Reaches a destination through the proxy that the job's environment names. Its login stays in counterfoil.
 
 use std::io;
 use std::sync::Arc;

@@ -15,7 +15,7 @@ const MOST_EVENTS: u64 = 20_000;
 /// This holds for allowed and for refused destinations apart, so that refusals cannot shut out allowed hosts.
 const MOST_DESTINATIONS: usize = 1_000;
 const MOST_AT_ONCE: u64 = 4_096;
-/// The descriptors that connections must leave to the rest of the runner.
+/// The descriptors that connections must leave to the rest of counterfoil.
 const SPARE_DESCRIPTORS: u64 = 256;
 
 /// One for a run, shared by its gateways.

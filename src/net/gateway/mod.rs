@@ -177,7 +177,7 @@ impl Gateway {
         meter.map_err(|why| self.refuse(wish, why))
     }
 
-    /// As for the runner's own requests, an address on the private network is reached without it.
+    /// As for counterfoil's own requests, an address on the private network is reached without it.
     fn company_proxy(&self, wish: &Wish, admitted: &Admitted) -> io::Result<Option<Url>> {
         let url = Url::parse(&format!("{}://{}", wish.scheme, wish.destination)).map_err(io::Error::other)?;
         if admitted.is_service || is_local_address(&url) {

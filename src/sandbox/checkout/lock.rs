@@ -110,7 +110,7 @@ impl CheckoutLock {
         tree::is_there(&folder.join(".git")) || tree::is_there(&self.private_link_of(folder)) || has_holding()
     }
 
-    /// The lock lasts while any copy of this is open, so that a supervisor can finish for a killed runner.
+    /// The lock lasts while any copy of this is open, so that a supervisor can finish for a killed run.
     pub fn descriptor(&self) -> io::Result<File> {
         self.0.folder.try_clone()
     }

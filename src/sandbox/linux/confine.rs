@@ -46,7 +46,7 @@ fn enter(
 ) -> io::Result<()> {
     process::setpgid(None, None)?;
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    // The supervisor's standard streams are its line to the runner and its lock.
+    // The supervisor's standard streams are its line to counterfoil and its lock.
     let nothing = File::open("/dev/null")?;
     rustix::stdio::dup2_stdin(&nothing).and(rustix::stdio::dup2_stdout(&nothing))?;
     let kept = [0, 1, 2, runner.as_raw_fd(), supervisor.as_raw_fd(), doors.as_raw_fd(), nothing.as_raw_fd()];

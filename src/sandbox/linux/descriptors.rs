@@ -1,4 +1,4 @@
-//! Keeps the runner's descriptors from the processes that it starts.
+//! Keeps counterfoil's descriptors from the processes that it starts.
 
 use std::io;
 use std::os::fd::RawFd;

@@ -1,4 +1,4 @@
-//! The runner's end of the line on which the broker hands over connections, and tells of those that it refused.
+//! counterfoil's end of the line on which the broker hands over connections, and tells of those that it refused.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};

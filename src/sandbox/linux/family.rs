@@ -8,7 +8,7 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 
 use super::{checked, procfs};
 
-/// A process stuck in the kernel must not hold up the runner. It has its SIGKILL and dies when it wakes.
+/// A process stuck in the kernel must not hold up counterfoil. It has its SIGKILL and dies when it wakes.
 const DEATH_PATIENCE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 /// Gets each reaped child with its wait status.

@@ -19,7 +19,7 @@ use crate::sandbox::launch_spec::{LaunchSpec, SHELL_NAME};
 use crate::sandbox::program::Program;
 use crate::sandbox::running::ExitReport;
 
-/// This is more than the longest command that the runner sends as text.
+/// This is more than the longest command that counterfoil sends as text.
 pub const MESSAGE_BYTES: usize = 128 << 10;
 /// Starts a message that is a `Program` as JSON, in place of a script.
 const RUN_PROGRAM: &[u8] = b"{";
@@ -30,9 +30,9 @@ struct Shell {
     is_killed: bool,
 }
 
-/// Returns when the runner lets go.
+/// Returns when counterfoil lets go.
 pub fn serve(spec: &LaunchSpec, runner: &MessageSocket) -> io::Result<()> {
-    // What a command leaves running then stays below this process, which can tell the runner of it.
+    // What a command leaves running then stays below this process, which can tell counterfoil of it.
     process::set_child_subreaper(Some(process::getpid()))?;
     let (deaths, mut shells, mut buffer) = (Deaths::watch()?, Vec::<Shell>::new(), vec![0; MESSAGE_BYTES]);
     runner.send(&[READY], &[])?;

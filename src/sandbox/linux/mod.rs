@@ -1,8 +1,8 @@
 //! Confinement on Linux: mounts or Landlock for paths, and seccomp for system calls.
 //!
-//! The runner starts the supervisor, which starts the broker. The broker starts the launcher, which starts each shell.
+//! counterfoil starts the supervisor, which starts the broker. The broker starts the launcher, which starts each shell.
 //!
-//! The supervisor lasts for the run and cleans up after a killed runner. The broker answers the filter. The launcher
+//! The supervisor lasts for the run and cleans up after a killed run. The broker answers the filter. The launcher
 //! is confined once, so that every command inherits the same confinement and can reach the others' processes.
 #![allow(unsafe_code)]
 
@@ -43,7 +43,7 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 /// Makes the sandbox use no more of Landlock than this version offers, as on an older kernel.
 const ABI_VARIABLE: &str = "COUNTERFOIL_LANDLOCK_ABI";
 
-/// Keeps the runner's memory and environment from other processes of its user, and its orphans from init.
+/// Keeps counterfoil's memory and environment from other processes of its user, and its orphans from init.
 pub fn harden_runner() -> io::Result<()> {
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     Ok(set_child_subreaper(Some(getpid()))?)

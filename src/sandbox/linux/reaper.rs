@@ -1,7 +1,7 @@
-//! The reaper: a fork of the runner, or of a launcher, that is the parent of one hook or MCP server.
+//! The reaper: a fork of counterfoil, or of a launcher, that is the parent of one hook or MCP server.
 //!
 //! It is a subreaper, so whatever the program starts stays below it. It kills all of that when the program exits or
-//! its lifeline to the runner closes, as it does even when the runner is killed. The runner has threads, so nothing
+//! its lifeline to counterfoil closes, as it does even when counterfoil is killed. counterfoil has threads, so nothing
 //! here may take a lock that one of them could have held at the fork. The C library sees to the allocator's.
 
 use std::io;
@@ -27,7 +27,7 @@ pub fn spawn_below_reaper(mut program: Command, lifeline: OwnedFd) -> io::Result
 
 /// Returns in the process that is to become the program, or with an error, and never in a working reaper.
 fn split(lifeline: &OwnedFd) -> io::Result<()> {
-    // In a session of its own, the reaper survives a SIGKILL sent to the runner's group.
+    // In a session of its own, the reaper survives a SIGKILL sent to counterfoil's group.
     process::setsid()?;
     signals::block_all()?;
     process::set_child_subreaper(Some(process::getpid()))?;

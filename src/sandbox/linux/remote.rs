@@ -1,4 +1,4 @@
-//! The runner's handle on its supervisor.
+//! counterfoil's handle on its supervisor.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -21,7 +21,7 @@ use crate::sandbox::running::Started;
 
 pub struct Supervisor {
     private: PathBuf,
-    /// The lock on the checkout, which must last until a killed runner's changes are undone.
+    /// The lock on the checkout, which must last until a killed run's changes are undone.
     lock: File,
     search_path: OsString,
     /// The supervisor is started when it is first needed.

@@ -1,6 +1,6 @@
 //! The supervisor: our own program, started again without any key. All that commands start stays below it.
 //!
-//! When the runner lets go, as it does even when it is killed, the supervisor ends every process and puts the checkout
+//! When counterfoil lets go, as it does even when it is killed, the supervisor ends every process and puts the checkout
 //! right. It has one thread, so it may fork.
 
 use std::ffi::OsString;
@@ -31,7 +31,7 @@ pub const RUN: &[u8] = b"!";
 
 const HEARTBEAT: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
-/// Does the supervisor's work if the command line is the one that the runner gives it. `path` is where git is found.
+/// Does the supervisor's work if the command line is the one that counterfoil gives it. `path` is where git is found.
 pub fn supervise_if_asked(arguments: &[OsString], path: &OsString) -> Option<io::Result<()>> {
     match arguments {
         [_, flag, private] if flag == ARGUMENT => Some(supervise(Path::new(private), path)),
@@ -41,9 +41,9 @@ pub fn supervise_if_asked(arguments: &[OsString], path: &OsString) -> Option<io:
 
 fn supervise(private: &Path, search_path: &OsString) -> io::Result<()> {
     let control = MessageSocket(io::stdin().as_fd().try_clone_to_owned()?);
-    // Only a runner gives a socket here, so nobody can have a folder removed by a slip on the command line.
+    // Only counterfoil gives a socket here, so nobody can have a folder removed by a slip on the command line.
     rustix::net::sockopt::socket_type(&control)?;
-    // In a session of its own, it survives a SIGKILL sent to the runner's group.
+    // In a session of its own, it survives a SIGKILL sent to counterfoil's group.
     process::setsid()?;
     signals::block_all()?;
     process::set_child_subreaper(Some(process::getpid()))?;

@@ -1,9 +1,9 @@
-//! Shields the runner, in case the profile does not.
+//! Shields counterfoil, in case the profile does not.
 #![allow(unsafe_code)]
 
 use std::{io, ptr};
 
-/// Keeps the runner's memory and environment from other processes of its user. Call it before any thread starts.
+/// Keeps counterfoil's memory and environment from other processes of its user. Call it before any thread starts.
 pub fn harden_runner() -> io::Result<()> {
     // SAFETY: this request takes no address.
     if unsafe { libc::ptrace(libc::PT_DENY_ATTACH, 0, ptr::null_mut(), 0) } == -1 {

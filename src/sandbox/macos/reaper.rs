@@ -1,8 +1,8 @@
-//! The reaper: a fork of the runner that is the parent of one command's shell.
+//! The reaper: a fork of counterfoil that is the parent of one command's shell.
 //!
-//! When the shell exits or the lifeline to the runner closes, as it does even when the runner is killed, it kills what
+//! When the shell exits or the lifeline to counterfoil closes, as it does even when counterfoil is killed, it kills what
 //! the command started. macOS has no subreapers, so it finds those processes by their session and by their sandbox.
-//! The runner has threads, so nothing here may allocate or lock after the fork.
+//! counterfoil has threads, so nothing here may allocate or lock after the fork.
 #![allow(unsafe_code)]
 
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
@@ -20,7 +20,7 @@ use crate::sandbox::signals;
 /// Process ids have five digits.
 const MOST_PROCESSES: usize = 100_000;
 const MOST_DESCRIPTORS: usize = 16_384;
-/// A process stuck in the kernel must not hold up the runner. It has its SIGKILL and dies when it wakes.
+/// A process stuck in the kernel must not hold up counterfoil. It has its SIGKILL and dies when it wakes.
 const MOST_SWEEPS: u32 = 1000;
 const BETWEEN_SWEEPS: Duration = Duration::from_millis(1);
 
@@ -52,7 +52,7 @@ struct Reaper {
 impl Reaper {
     /// Returns in the process that is to become an unconfined shell, or with an error, and never in a working reaper.
     fn split(&mut self) -> io::Result<()> {
-        // In a session of its own, the reaper survives a SIGKILL sent to the runner's group.
+        // In a session of its own, the reaper survives a SIGKILL sent to counterfoil's group.
         process::setsid()?;
         let open = self.list_descriptors()?;
         let descriptors = self.descriptors.iter().take(open).map(|entry| entry.proc_fd);
@@ -77,7 +77,7 @@ impl Reaper {
         let _ = watch(shell, self.lifeline.as_raw_fd());
         let status = self.end(shell).unwrap_or(libc::SIGKILL);
         let _ = rustix::io::write(&self.lifeline, &ExitReport { status, others_live: false }.to_bytes());
-        // SAFETY: ends this process without running the runner's destructors.
+        // SAFETY: ends this process without running counterfoil's destructors.
         unsafe { libc::_exit(0) }
     }
 
@@ -133,7 +133,7 @@ impl Reaper {
     }
 }
 
-/// Waits until the shell exits or the runner lets go.
+/// Waits until the shell exits or counterfoil lets go.
 fn watch(shell: Pid, lifeline: RawFd) -> io::Result<()> {
     let event = |ident: i32, filter, fflags| libc::kevent {
         ident: ident as usize,

@@ -1,4 +1,4 @@
-//! Turns a command's connection to a door into a connection to the runner.
+//! Turns a command's connection to a door into a connection to counterfoil.
 
 use std::collections::HashSet;
 use std::io;
@@ -31,7 +31,7 @@ impl DoorBroker {
         self.own_ports.insert(address.port());
     }
 
-    /// Gives `None` if `target` is no door. The runner then hears of it, unless it may be a command's own server.
+    /// Gives `None` if `target` is no door. counterfoil then hears of it, unless it may be a command's own server.
     pub fn connect(&self, socket: &OwnedFd, target: SocketAddr) -> Option<io::Result<BrokerReply>> {
         let door = as_reached(target);
         if self.addresses.contains(&door) {

@@ -75,7 +75,7 @@ impl<'a> Broker<'a> {
         })
     }
 
-    /// The process ends with the launcher, so that the runner hears of that.
+    /// The process ends with the launcher, so that counterfoil hears of that.
     pub fn serve(mut self) -> io::Result<()> {
         let launcher = self.launcher;
         std::thread::Builder::new().spawn(move || {
