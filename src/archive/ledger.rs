@@ -17,6 +17,8 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const PROBES: u64 = 4;
 /// How far past the newest entry a job looks for more.
 const LOOK_AHEAD: [u64; 6] = [2, 3, 4, 8, 32, 256];
+/// No ledger gets this long, and no sum with such a number overflows.
+const MOST_ENTRIES: u64 = 1 << 40;
 
 pub struct Ledger {
     pub store: Store,
@@ -112,8 +114,14 @@ impl Ledger {
 
     /// Finds the newest entry from one that is `known` to exist. Listing would take as long as the ledger is.
     async fn catch_up(&mut self, mut known: u64) -> Result<(), Failure> {
-        let (mut absent, mut stride) = (None, 1_u64);
-        while absent != Some(known + 1) {
+        let (mut absent, mut stride) = (None::<u64>, 1_u64);
+        while absent.is_none_or(|absent| absent != known + 1) {
+            if known > MOST_ENTRIES {
+                let (address, name) = (&self.store.address, entry_name(known));
+                return Err(failure(format!(
+                    "{address} claims to hold every entry up to {name}; check its endpoint and that file"
+                )));
+            }
             let mut probes: Vec<u64> = match absent {
                 None => (0..PROBES as u32).map(|power| known + stride * PROBES.pow(power)).collect(),
                 Some(absent) => (1..PROBES).map(|part| known + ((absent - known) * part / PROBES).max(1)).collect(),
@@ -125,9 +133,6 @@ impl Ledger {
             // The ledger may grow meanwhile, so only what is absent above the highest that exists counts.
             known = answers.iter().filter(|(_, exists)| *exists).map(|(number, _)| *number).max().unwrap_or(known);
             absent = probes.into_iter().find(|number| *number > known).or(absent);
-            if known > 1 << 40 {
-                return Err(failure(format!("{} claims to hold every entry; check its endpoint", self.store.address)));
-            }
         }
         if known > 0 {
             self.tip = Some(self.entry(known).await?);

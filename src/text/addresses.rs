@@ -7,7 +7,7 @@ use regex::bytes::{Captures, Regex};
 
 /// After a scheme, or at the start as in a proxy's `name:password@host:port`.
 static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?-u)(?<scheme>[A-Za-z0-9+]+://)(?<login>[^/\r\n]*)@|^[^/\s:@%]+:[^/\s]*@")
+    Regex::new(r"(?-u)(?<scheme>[A-Za-z0-9+.-]+://)(?<login>[^/\r\n]*)@|^[^/\s:@%]+:[^/\s]*@")
         .expect("the expression is valid")
 });
 
@@ -33,6 +33,14 @@ mod tests {
     fn accounts_and_plain_text_stay() {
         for text in ["git+ssh://git@host/r", "git@host:r", "me@example.com", "https://host/r@1", "+refs/a:refs/b@c"] {
             assert_eq!(without_logins(text.as_bytes()), text.as_bytes());
+        }
+    }
+
+    #[test]
+    fn a_scheme_may_end_in_any_of_its_characters() {
+        for scheme in ["a-", "a.", "a+", "a1"] {
+            let address = format!("{scheme}://name:word@host");
+            assert_eq!(without_logins(address.as_bytes()), format!("{scheme}://host").as_bytes());
         }
     }
 

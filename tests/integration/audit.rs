@@ -61,6 +61,15 @@ fn assert_noticed(job: &Job, change: &str, path: &str, cause: &str) {
 }
 
 #[test]
+fn an_entry_of_the_highest_number_stops_a_run_with_its_name() {
+    let (job, name) = (organisation(), format!("ledger/{}.jsonl", u64::MAX));
+    job.write(&format!("../archive/{name}"), "");
+    let model = Model::script([Reply::done()]);
+    Run::of(&mut run_in(&job, "shop/web", &model, &[])).says(&name).ended("error", 1);
+    assert!(model.requests().is_empty());
+}
+
+#[test]
 fn a_whole_archive_gives_a_green_report_with_its_ledger() {
     let job = organisation();
     let runs = [run(&job, "payments", "payments/api"), run(&job, "shop", "shop/web")];

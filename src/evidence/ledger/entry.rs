@@ -2,6 +2,7 @@
 
 use bstr::ByteSlice;
 use chrono::{DateTime, SubsecRound, Utc};
+use serde::ser::Error as _;
 use serde::{Deserialize, Serialize};
 
 use super::{Act, Standing};
@@ -74,10 +75,11 @@ impl Link {
         act: Act,
         key: &SigningKey,
     ) -> serde_json::Result<(Self, Vec<u8>)> {
-        let (number, prev, mut standing) = tip.map_or_else(
-            || (1, String::new(), Standing::default()),
-            |tip| (tip.entry.number + 1, tip.digest.clone(), tip.entry.standing.clone()),
+        let (last, prev, mut standing) = tip.map_or_else(
+            || (0, String::new(), Standing::default()),
+            |tip| (tip.entry.number, tip.digest.clone(), tip.entry.standing.clone()),
         );
+        let number = last.checked_add(1).ok_or_else(|| serde_json::Error::custom("the ledger has no number left"))?;
         standing.apply(number, at, &act);
         let entry = Entry { v: VERSION, number, prev, at, signer: key.signer().public_key, act, standing };
         let line = serde_json::to_vec(&entry)?;
@@ -126,5 +128,15 @@ mod tests {
             assert!(Link::read(1, &changed).is_err(), "byte {index}");
         }
         assert!(Link::read(1, &[&bytes, &b"\n"[..]].concat()).is_err());
+    }
+
+    #[test]
+    fn nothing_follows_the_highest_number() {
+        let data = tempfile::tempdir().unwrap();
+        let key = SigningKey::load(None, data.path()).unwrap();
+        let act = Act::Release(Release { reservation: 1, by: "a".into(), reason: "b".into() });
+        let (mut tip, _) = Link::after(None, Utc::now(), act.clone(), &key).unwrap();
+        tip.entry.number = u64::MAX;
+        assert!(Link::after(Some(&tip), Utc::now(), act, &key).is_err());
     }
 }
