@@ -45,3 +45,21 @@ pub mod tool;
 mod tools;
 mod tree;
 pub mod workspace;
+
+/// The parsers of private modules, for the tests that fuzz them.
+#[doc(hidden)]
+pub mod parsers {
+    pub use crate::agent::text_call::{is_in as holds_text_call, plain_call};
+    pub use crate::net::gateway::proxy::{destination_of, readdress};
+    pub use crate::net::gateway::tunnel::read_hello;
+    pub use crate::publish::diff::of_git as diff_of_git;
+    pub use crate::publish::markup::{of_markdown, words};
+    pub use crate::sandbox::logins::formats::{of_cargo, of_lines, of_script, of_xml};
+    pub use crate::sandbox::registries::addresses::{JobValues, without_credentials};
+    pub use crate::sandbox::registries::formats::{Kept, of_classic_yarn, of_npm, of_pip, of_uv, of_yarn};
+    pub use crate::sandbox::registries::maven::of_settings as of_maven;
+    pub use crate::telemetry::collector::Collector;
+    pub use crate::telemetry::context::TraceContext;
+    pub use crate::telemetry::variables::{add_header_secrets, exporter_setting};
+    pub use crate::tools::spec as tool_spec;
+}

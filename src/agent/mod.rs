@@ -12,7 +12,7 @@ mod prompt;
 mod resuming;
 mod role;
 mod subagents;
-mod text_call;
+pub(crate) mod text_call;
 mod tool_gate;
 
 pub use acceptance::{Acceptance, AnswerSchema};

@@ -6,7 +6,6 @@ use regex::Regex;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Conversation;
 use crate::message::{Call, ToolSpec};
 use crate::tool::{Effect, Tool};
 
@@ -30,7 +29,7 @@ const OPENING_BYTES: usize = 400;
 const MOST_JSON_STARTS: usize = 20;
 
 /// Markup in backticks is a quotation. So is a call without markup, unless the reply ends with it.
-pub(super) fn is_in(answer: &str, tools: &[ToolSpec]) -> bool {
+pub fn is_in(answer: &str, tools: &[ToolSpec]) -> bool {
     if ends_with_json_call(answer, tools) || ends_with_element(answer, tools) {
         return true;
     }
@@ -52,7 +51,7 @@ pub(super) fn is_in(answer: &str, tools: &[ToolSpec]) -> bool {
 /// The call in a reply that starts or ends with a bare `{"name": …, "arguments": {…}}`, and the text before it.
 ///
 /// Small models often leave out the tags by which their server knows a call. One in backticks is a quotation.
-pub(super) fn plain_call<'a>(reply: &'a str, conversation: &Conversation) -> Option<(&'a str, Call)> {
+pub fn plain_call<'a>(reply: &'a str, tools: &[ToolSpec], call_requested: bool) -> Option<(&'a str, Call)> {
     let reply = reply.trim();
     line_starts(reply).filter(|at| reply[*at..].starts_with('{')).take(MOST_JSON_STARTS).find_map(|at| {
         let (before, rest) = reply.split_at(at);
@@ -63,9 +62,9 @@ pub(super) fn plain_call<'a>(reply: &'a str, conversation: &Conversation) -> Opt
         let is_quoted = before.matches("```").count() % 2 == 1 || has_markup(reply);
         // The words before it may say that it is not to be run, unless we have just asked for a call.
         let is_meant = at == 0
-            || conversation.call_requested
+            || call_requested
             || Tool::named(&name).is_some_and(|tool| tool.effect() == Effect::Reads && tool != Tool::Agent);
-        let is_offered = conversation.tools.iter().any(|tool| tool.name == name);
+        let is_offered = tools.iter().any(|tool| tool.name == name);
         let call = Call { id: "from-text".to_owned(), name, arguments: Value::Object(arguments).to_string() };
         (stands_apart && !is_quoted && is_meant && is_offered).then(|| (before.trim_end(), call))
     })

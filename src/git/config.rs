@@ -60,21 +60,7 @@ impl Repository {
         let of_user = environment.iter().filter(|(name, _)| among(USER_VARIABLES, &name.to_string_lossy()));
         git.env_remove("GIT_CONFIG_GLOBAL").env_remove("GIT_CONFIG_NOSYSTEM").envs(of_user.cloned());
         let listing = Self::feed(git, &args, b"")?;
-        let (mut config, mut fields) = (Config::default(), listing.split(|&byte| byte == 0));
-        while let (Some(scope), Some(origin), Some(setting)) = (fields.next(), fields.next(), fields.next()) {
-            let setting = Setting::parse(setting);
-            if let Some(file) = origin.strip_prefix(b"file:") {
-                let includes = config.files.entry(self.workspace.join(OsStr::from_bytes(file))).or_default();
-                let is_include = matches!(setting.parts(), (b"include" | b"includeif", _, b"path"));
-                includes.extend(is_include.then(|| OsStr::from_bytes(&setting.value).into()));
-            }
-            match scope {
-                b"system" | b"global" => config.user.push(setting),
-                b"local" | b"worktree" => config.local.push(setting),
-                _ => {}
-            }
-        }
-        Ok(config)
+        Ok(Config::of_listing(&listing, &self.workspace))
     }
 
     /// The settings in the text of one file. Includes are not followed.
@@ -88,6 +74,25 @@ impl Repository {
 }
 
 impl Config {
+    /// Reads what `git config -z --list --show-scope --show-origin` printed in `workspace`.
+    pub fn of_listing(listing: &[u8], workspace: &Path) -> Self {
+        let (mut config, mut fields) = (Self::default(), listing.split(|&byte| byte == 0));
+        while let (Some(scope), Some(origin), Some(setting)) = (fields.next(), fields.next(), fields.next()) {
+            let setting = Setting::parse(setting);
+            if let Some(file) = origin.strip_prefix(b"file:") {
+                let includes = config.files.entry(workspace.join(OsStr::from_bytes(file))).or_default();
+                let is_include = matches!(setting.parts(), (b"include" | b"includeif", _, b"path"));
+                includes.extend(is_include.then(|| OsStr::from_bytes(&setting.value).into()));
+            }
+            match scope {
+                b"system" | b"global" => config.user.push(setting),
+                b"local" | b"worktree" => config.local.push(setting),
+                _ => {}
+            }
+        }
+        config
+    }
+
     /// The text of a `.gitconfig` for commands, with `ignore_list` in place of the user's own.
     pub fn for_home(&self, ignore_list: &Path) -> Vec<u8> {
         let mut settings: Vec<_> = self.user.iter().filter_map(Setting::shared).collect();

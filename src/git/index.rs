@@ -113,7 +113,7 @@ impl Index {
     }
 
     /// `None` for a damaged index, and for one that is split over two files.
-    fn parse(records: Vec<u8>, format: ObjectFormat, written: (u32, u32)) -> Option<Self> {
+    pub fn parse(records: Vec<u8>, format: ObjectFormat, written: (u32, u32)) -> Option<Self> {
         let version = number(&records, 4).filter(|it| records.starts_with(b"DIRC") && (2..=4).contains(it))?;
         let count =
             number(&records, 8).map(|count| count as usize).filter(|&it| it <= records.len() / NUMBERS_BYTES)?;
@@ -148,7 +148,13 @@ impl Index {
             }
             at += 8 + number(&records, at + 4)? as usize;
         }
-        (at == checksum).then_some(Self { format, records, paths, entries, written })
+        (at == checksum).then(|| Self { format, records, paths, entries, written }.sorted())
+    }
+
+    /// Git reads and lists an index that is out of order. A search in one would miss a file, or find another's entry.
+    fn sorted(mut self) -> Self {
+        self.entries.sort_by_key(|offsets| &self.paths[offsets.path.clone()]);
+        self
     }
 
     /// Builds an index without stat data from lines of `MODE ID STAGE\tPATH`.
@@ -162,7 +168,7 @@ impl Index {
             index.paths.extend_from_slice(path);
             index.entries.push(EntryOffsets { record, path: start..index.paths.len(), in_conflict: false });
         }
-        index
+        index.sorted()
     }
 }
 
@@ -219,5 +225,24 @@ fn varint(bytes: &[u8], at: &mut usize) -> Option<usize> {
             return Some(value);
         }
         value = value.checked_add(1)?.checked_mul(0x80)?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_finds_its_own_entry_in_an_index_that_is_out_of_order() {
+        let paths = ["a/x", "b/y", "a/z", "a/b"];
+        let record = |path: &str| [&[0; NUMBERS_BYTES + 20][..], &[0, 3], path.as_bytes(), &[0; 7]].concat();
+        let file = [&b"DIRC\0\0\0\x02\0\0\0\x04"[..], &paths.map(record).concat(), &[0; 20]].concat();
+        let listing = paths.map(|path| format!("100644 {} 0\t{path}\0", "0".repeat(40))).concat();
+        let format = ObjectFormat::Sha1;
+        for index in [Index::parse(file, format, (0, 0)).unwrap(), Index::of_listing(listing.as_bytes(), format)] {
+            let found = |path: &str| Some(index.below(&path.as_bytes()[..1]).get(&path.as_bytes()[2..])?.path());
+            assert_eq!(paths.map(found), paths.map(|path| Some(path.as_bytes())));
+            assert_eq!(found("a/y"), None);
+        }
     }
 }

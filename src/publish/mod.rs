@@ -4,10 +4,10 @@
 
 pub mod applied;
 mod deliver;
-mod diff;
+pub(crate) mod diff;
 mod forge;
 mod job;
-mod markup;
+pub(crate) mod markup;
 mod messages;
 pub mod proposal;
 mod protected;

@@ -1,6 +1,6 @@
 //! Finds the settings files of toolchains and caches that hold a login, and which their tools cannot do without.
 
-mod formats;
+pub(crate) mod formats;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;

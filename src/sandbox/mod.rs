@@ -17,13 +17,13 @@ mod launch_spec;
 #[cfg(target_os = "linux")]
 mod linux;
 mod load;
-mod logins;
+pub(crate) mod logins;
 #[cfg(any(target_os = "macos", test))]
 mod macos;
 mod program;
 mod proxy_settings;
 mod reach;
-mod registries;
+pub(crate) mod registries;
 mod repair;
 mod repositories;
 mod running;

@@ -1,8 +1,8 @@
 //! Carries the job's registry settings to commands. Only known settings are taken, so an unknown kind of login stays out.
 
 pub mod addresses;
-mod formats;
-mod maven;
+pub(crate) mod formats;
+pub(crate) mod maven;
 
 use std::ffi::OsStr;
 use std::fs;

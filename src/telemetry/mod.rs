@@ -1,13 +1,13 @@
 //! Sends a finished run to the company's OpenTelemetry collector. The trace is made from the journal alone, which
 //! holds no conversation text.
 
-mod collector;
-mod context;
+pub(crate) mod collector;
+pub(crate) mod context;
 mod otlp;
 mod resource;
 mod spans;
 mod summary;
-mod variables;
+pub(crate) mod variables;
 
 use std::time::Duration;
 

@@ -26,7 +26,7 @@ impl ModelGate<'_> {
             replied;
         if stop == Stop::Done
             && calls.is_empty()
-            && let Some((before, call)) = text_call::plain_call(&text, conversation)
+            && let Some((before, call)) = text_call::plain_call(&text, &conversation.tools, conversation.call_requested)
         {
             // What followed the call was written as if it had run.
             (text, calls, opaque) = (before.to_owned(), vec![call], None);

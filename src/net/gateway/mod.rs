@@ -5,8 +5,8 @@
 mod admission;
 mod company_proxy;
 mod log;
-mod proxy;
-mod tunnel;
+pub(crate) mod proxy;
+pub(crate) mod tunnel;
 
 use std::io;
 use std::net::SocketAddr;

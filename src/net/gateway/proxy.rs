@@ -8,6 +8,7 @@ use bytes::Bytes;
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::header::{CONNECTION, HOST, HeaderMap, HeaderValue};
+use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode, Uri, Version};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -74,19 +75,28 @@ async fn answer(gateway: &Gateway, request: Request<Incoming>) -> (Answer, Optio
 }
 
 fn wish_of(request: &Request<Incoming>) -> Option<Wish> {
-    let uri = request.uri();
-    let (scheme, port) = match (request.method(), uri.scheme_str()) {
-        (&Method::CONNECT, None) => ("https", uri.port_u16()?),
-        (method, Some("http")) if method != Method::CONNECT => ("http", uri.port_u16().unwrap_or(80)),
+    Some(Wish {
+        destination: destination_of(request.method(), request.uri())?,
+        spelling: request.uri().host()?.to_owned(),
+        via: Via::Proxy,
+        scheme: if request.method() == Method::CONNECT { "https" } else { "http" },
+    })
+}
+
+/// `None` for a request that is not for a proxy.
+pub fn destination_of(method: &Method, uri: &Uri) -> Option<Destination> {
+    let usual_port = match (method, uri.scheme_str()) {
+        (&Method::CONNECT, None) => None,
+        (method, Some("http")) if method != Method::CONNECT => Some(80),
         _ => return None,
     };
-    let spelling = uri.host()?.to_owned();
-    Some(Wish {
-        destination: Destination { host: HostName::parse(&spelling)?, port },
-        spelling,
-        via: Via::Proxy,
-        scheme,
-    })
+    // `Uri::port` takes a malformed port for none, and passes over text between an address and its port.
+    let host = uri.host()?;
+    let port = match uri.authority()?.as_str().rsplit('@').next()?.strip_prefix(host)? {
+        "" | ":" => usual_port?,
+        rest => rest.strip_prefix(':').filter(|port| !port.starts_with('+'))?.parse().ok()?,
+    };
+    Some(Destination { host: HostName::parse(host)?, port })
 }
 
 fn own_answer(status: StatusCode, text: &str) -> Answer {
@@ -101,13 +111,7 @@ async fn forward(
     Opened { stream, forwarder }: Opened,
 ) -> Result<Answer, Box<dyn std::error::Error + Send + Sync>> {
     let (mut head, body) = request.into_parts();
-    // The request names what was checked, whatever `Host` the client wrote.
-    let authority = if destination.port == 80 { destination.host.to_string() } else { destination.to_string() };
-    let path = format!("{}{}", head.uri.path(), head.uri.query().map(|it| format!("?{it}")).unwrap_or_default());
-    drop_hop_headers(&mut head.headers);
-    head.headers.insert(HOST, HeaderValue::try_from(&authority)?);
-    head.version = Version::HTTP_11;
-    head.uri = Uri::try_from(if forwarder.is_some() { format!("http://{authority}{path}") } else { path })?;
+    readdress(&mut head, destination, forwarder.is_some())?;
     forwarder.iter().for_each(|proxy| company_proxy::add_login(proxy, &mut head.headers));
 
     let mut client = hyper::client::conn::http1::Builder::new();
@@ -116,6 +120,17 @@ async fn forward(
     let mut answer = sender.send_request(Request::from_parts(head, body)).await?;
     drop_hop_headers(answer.headers_mut());
     Ok(answer.map(Either::Left))
+}
+
+/// Makes the request name what was checked, whatever `Host` the client wrote.
+pub fn readdress(head: &mut Parts, destination: &Destination, is_for_a_proxy: bool) -> hyper::http::Result<()> {
+    let authority = if destination.port == 80 { destination.host.to_string() } else { destination.to_string() };
+    let path = format!("{}{}", head.uri.path(), head.uri.query().map(|it| format!("?{it}")).unwrap_or_default());
+    drop_hop_headers(&mut head.headers);
+    head.headers.insert(HOST, HeaderValue::try_from(&authority)?);
+    head.version = Version::HTTP_11;
+    head.uri = Uri::try_from(if is_for_a_proxy { format!("http://{authority}{path}") } else { path })?;
+    Ok(())
 }
 
 fn drop_hop_headers(headers: &mut HeaderMap) {
@@ -140,4 +155,21 @@ async fn run_tunnel(gateway: &Gateway, client: impl Stream, Granted { wish, stre
     };
     let is_named = matches!(allowed, HostName::Domain(_));
     tunnel::join(client, stream, is_named.then_some(&allows_name)).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_malformed_port_is_not_taken_for_another() {
+        let port = |authority: &str| {
+            let uri = format!("http://{authority}/").parse().unwrap();
+            destination_of(&Method::GET, &uri).map(|destination| destination.port)
+        };
+        for authority in ["a.test:w", "a.test:65616", "a.test:80x", "a.test:+81", "[::1]x", "[::1]x:81"] {
+            assert_eq!(port(authority), None, "{authority}");
+        }
+        assert_eq!(["a.test", "a.test:", "me:1@a.test", "[::1]:081"].map(port), [80, 80, 80, 81].map(Some));
+    }
 }

@@ -101,7 +101,7 @@ async fn carry(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin
 }
 
 /// The client's first bytes and, if they begin TLS, the server's name in them.
-async fn read_hello(client: &mut (impl AsyncRead + Unpin)) -> io::Result<(Vec<u8>, Option<String>)> {
+pub async fn read_hello(client: &mut (impl AsyncRead + Unpin)) -> io::Result<(Vec<u8>, Option<String>)> {
     let (mut start, mut acceptor) = (Vec::with_capacity(4096), Acceptor::default());
     client.read_buf(&mut start).await?;
     if start.first() != Some(&TLS_HANDSHAKE) {

@@ -1,26 +1,42 @@
-//! Feeds mutations of real samples to the parsers that we wrote. See docs/faults.md.
+//! Feeds blind mutations of real samples to the parsers that we wrote. `guided.rs` drives the same targets by coverage.
+//! See docs/faults.md.
+
+/// Makes a test of each target.
+macro_rules! targets {
+    ($($module:ident: $($name:ident),+;)+) => {$($(
+        #[test]
+        fn $name() {
+            super::$module::$name();
+        }
+    )+)+};
+}
 
 mod evidence;
 mod files;
+mod git;
+mod logins;
+mod model_text;
 mod mutate;
+mod network;
 mod output;
+mod processes;
+mod samples;
 mod shell;
+mod targets;
 mod wire;
 
-use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use fastrand::Rng;
 
+use self::targets::fuzz_text;
 use crate::support::seeds;
 
 const QUICK_RUNS: u64 = 200;
 /// For one input, on a busy machine and without optimisation.
 const HUNG_AFTER: Duration = Duration::from_secs(60);
-/// A target that starts the binary takes one seed in so many.
-const BINARY_COST: usize = 100;
 
 /// `check` panics at a fault, and says whether the parser accepted the input. It gets one seed in `cost`.
 #[expect(clippy::print_stdout)]
@@ -45,23 +61,4 @@ fn fuzz<S: AsRef<[u8]>>(samples: &[S], cost: usize, mut check: impl FnMut(&[u8])
     }
     let (thread, (time, seed)) = (thread::current(), slowest);
     println!("{}: {runs} inputs, {accepted} accepted; slowest {time:.1?} (seed {seed})", thread.name().unwrap());
-}
-
-/// For a parser whose callers have already made text of the bytes.
-fn fuzz_text<S: AsRef<[u8]>>(samples: &[S], cost: usize, mut check: impl FnMut(&str) -> bool + Send + 'static) {
-    fuzz(samples, cost, move |bytes| check(&String::from_utf8_lossy(bytes)));
-}
-
-/// The files below one of the repository's folders that `glob` matches, in a fixed order.
-fn samples(folder: &str, glob: &str) -> Vec<Vec<u8>> {
-    let mut walk = ignore::WalkBuilder::new(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder));
-    let files = walk.standard_filters(false).sort_by_file_path(Path::cmp).build().flatten();
-    let glob = globset::Glob::new(glob).unwrap().compile_matcher();
-    files.filter(|file| glob.is_match(file.file_name())).flat_map(|file| fs::read(file.path())).collect()
-}
-
-/// The manual's examples in one language.
-fn examples(language: &str) -> Vec<Vec<u8>> {
-    let pages = String::from_utf8(samples("docs", "*.md").concat()).unwrap();
-    pages.split("```").filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).map(Vec::from).collect()
 }

@@ -27,7 +27,11 @@ static VALUE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"(?-u)"[^"\n]*"|\d
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?-u)\b\d+\b").unwrap());
 
 pub fn one_of(samples: &[&[u8]], rng: &mut Rng) -> Vec<u8> {
-    let mut bytes = pick(rng, samples).to_vec();
+    changed(pick(rng, samples).to_vec(), samples, rng)
+}
+
+/// The samples lend lines and values.
+pub fn changed(mut bytes: Vec<u8>, samples: &[&[u8]], rng: &mut Rng) -> Vec<u8> {
     for _ in 0..pick(rng, &[1, 1, 1, 2, 2, 3, 5, 12]) {
         let other = pick(rng, samples);
         let (place, replacement) = change(&bytes, other, rng);

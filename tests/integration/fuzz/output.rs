@@ -4,14 +4,15 @@ use counterfoil::fold::{Shortener, TerminalLines};
 use counterfoil::redact::{Redactor, markers};
 use counterfoil::text;
 
-use super::{fuzz, fuzz_text, samples};
+use super::samples::samples;
+use super::{fuzz, fuzz_text};
 
 fn logs() -> Vec<Vec<u8>> {
     samples("tests/logs", "*.log").into_iter().map(|log| log[log.len().saturating_sub(4_000)..].to_vec()).collect()
 }
 
-#[test]
-fn folding_fits_its_room_however_the_output_arrives() {
+/// The result fits its room, however the output arrives.
+pub fn folding() {
     fuzz(&logs(), 4, |output| {
         let room = 100 + output.len() % 2_000;
         let [whole, pieces] = [usize::MAX, 1 + output.len() % 61].map(|size| {
@@ -25,8 +26,8 @@ fn folding_fits_its_room_however_the_output_arrives() {
     });
 }
 
-#[test]
-fn redaction_hides_a_known_secret_and_can_be_undone() {
+/// A known secret is hidden, and the rest can be restored.
+pub fn redaction() {
     const KNOWN: &str = "made-up-key-5f1c09";
     let random = "aB3dE5gH7jK9mN1pQ2sT4vW6yZ8cF0iLoRuX";
     let mut texts = samples("tests/formats", "*.key");
@@ -54,8 +55,8 @@ fn redaction_hides_a_known_secret_and_can_be_undone() {
     });
 }
 
-#[test]
-fn text_for_a_log_holds_no_command() {
+/// Text for a log holds no command.
+pub fn log_text() {
     fuzz_text(&["::error file=a::b\n ::set-output name=a::b\r\u{1b}[31m##[group]x\n##vso[task.complete]"], 1, |raw| {
         for shown in [text::inert(raw), text::inert_line(raw, 40)] {
             assert!(!shown.contains(['\u{1b}', '\r']), "{shown:?}");

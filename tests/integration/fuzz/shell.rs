@@ -1,12 +1,11 @@
-//! Command lines, with real bash as the judge.
+//! Command lines. They are only parsed here.
 
 use counterfoil::policy::{CommandLine, Hit};
 
 use super::fuzz_text;
-use crate::support::Job;
 
 /// None of these programs exists, and `mark` stands for the one that a policy denies.
-const LINES: &[&str] = &[
+pub const LINES: &[&str] = &[
     "tool a 'mark b' \"c; mark\" | other -x && tool \\; mark",
     "tool \"$(other 'a) mark')\" `other mark` # ; mark\nother",
     "tool <<'END'\n$(mark)\nmark\nEND\nother mark",
@@ -20,32 +19,13 @@ const LINES: &[&str] = &[
     "tool; mark",
 ];
 
-/// Restricted, with no programs and no deep recursion, so that a line can do nothing but call `mark`.
-const HARMLESS: &str = "mark() { echo MARKED >&9; }; exec 9>&1 >/dev/null; FUNCNEST=2; PATH=/none
-ulimit -t 5; enable -n kill suspend; set -r; eval \"$0\"";
-
-#[test]
-fn a_line_that_runs_a_command_is_never_cleared_of_it() {
-    let job = Job::new();
-    fuzz_text(LINES, 1, move |line| {
-        let is_cleared = CommandLine::parse(line).may_run("mark") == Hit::No;
-        if is_cleared && line.len() < 1_000 && !line.contains('\0') {
-            let output = job.program("bash").args(["-c", HARMLESS, line]).output().unwrap();
-            assert!(!String::from_utf8_lossy(&output.stdout).contains("MARKED"));
-        }
-        is_cleared
-    });
-    assert_eq!(Job::new().program("bash").args(["-c", HARMLESS, "tool; mark"]).output().unwrap().stdout, b"MARKED\n");
-}
-
-#[test]
-fn wrappers() {
+pub fn command_lines() {
     let lines = [
         "env -i -u A B=1 -- nice -n 5 timeout -k 1 5s xargs -0 -I {} tool {}",
         "sudo -u root bash -ec 'find . -name \"*.rs\" -exec sh -c \"tool $1\" - {} \\;'",
         "env -S 'tool a' && nohup stdbuf -oL git -C dir -c a=b push; trap 'tool' EXIT",
     ];
-    fuzz_text(&lines, 1, |line| {
+    fuzz_text(&[&lines, LINES].concat(), 1, |line| {
         let parsed = CommandLine::parse(line);
         // A wider pattern catches all that a narrower one does.
         assert!(parsed.may_run("tool *") != Hit::No || parsed.may_run("tool a") != Hit::Yes);

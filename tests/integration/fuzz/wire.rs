@@ -11,8 +11,9 @@ use counterfoil::message::{Message, Stop};
 use counterfoil::provider::{self, AttemptError, BilledTokens, Replay, Reply, Request, Server};
 use counterfoil::redact::Redactor;
 
-use super::{fuzz, fuzz_text, samples};
-use crate::support::{Job, Model, Response};
+use super::samples::samples;
+use super::{fuzz, fuzz_text};
+use crate::support::{Model, Response};
 
 const CAP: u64 = 4_000;
 
@@ -67,30 +68,19 @@ fn decodes_alike_in_any_pieces(api: Api, name: &str) {
     });
 }
 
-#[test]
-fn chat() {
+pub fn chat() {
     decodes_alike_in_any_pieces(Api::Chat, "chat");
 }
 
-#[test]
-fn responses() {
+pub fn responses() {
     decodes_alike_in_any_pieces(Api::Responses, "responses");
 }
 
-#[test]
-fn messages() {
+pub fn messages() {
     decodes_alike_in_any_pieces(Api::Messages, "messages");
 }
 
-#[test]
-fn a_bad_line_after_the_finish_costs_no_reply() {
-    let server = Model::with(|_, request| Response::sse(crate::support::Reply::done().sse(request) + "bad line\n"));
-    Job::new().run(&server, &[]).ended("completed", 0);
-    assert_eq!(server.requests().len(), 1);
-}
-
-#[test]
-fn error_bodies() {
+pub fn error_bodies() {
     let mut bodies = samples("tests/wire", "*-{overflow,bad-history,unknown-model}.json");
     bodies.push(br#"{"error":{"code":429,"message":"Try again in 1.5s.","details":[{"retryDelay":"20s"}]}}"#.into());
     bodies.push(br#"{"error":{"type":"rate_limit_error","message":"Please retry in 20ms, or in 1.25h"}}"#.into());
@@ -103,8 +93,7 @@ fn error_bodies() {
     });
 }
 
-#[test]
-fn recordings() {
+pub fn recordings() {
     let mut recordings = samples("examples", "replies.jsonl");
     recordings.push(br#"{"text":"Done.","stop":"done","usage":{"input":900,"output":12,"cached":800}}"#.into());
     let runtime = runtime();
