@@ -404,6 +404,32 @@ fn googles_store_gets_the_bearer_and_only_creating_writes() {
     stops_before_spending(&table, &bearer("a-token-that-has-expired"), &["401", "check the credential"]);
 }
 
+#[test]
+fn a_run_that_is_cancelled_while_it_reserves_still_settles() {
+    if !in_own_network("archive_stores::a_run_that_is_cancelled_while_it_reserves_still_settles", "") {
+        return;
+    }
+    let (objects, (sender, runner)) = (Objects::default(), std::sync::mpsc::channel());
+    let served = objects.clone();
+    let google = Model::for_every_request(move |request| {
+        if request.method == "PUT" && served.lock().unwrap().is_empty() {
+            rustix::process::kill_process(runner.recv().unwrap(), rustix::process::Signal::TERM).unwrap();
+            // The signal is to come before the answer.
+            thread::sleep(Duration::from_millis(200));
+        }
+        as_google(&served, request)
+    });
+    let (job, model) = (job_with(&table("gs://audit/agents", &on_port(google.port))), Model::script([Reply::done()]));
+    let mut command = agent(&job, &model, &vec![("GOOGLE_OAUTH_ACCESS_TOKEN", MADE_UP.to_owned())]);
+    let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    sender.send(rustix::process::Pid::from_child(&child)).unwrap();
+    Run::from(child.wait_with_output().unwrap()).ended("cancelled", 143);
+    let objects = objects.lock().unwrap().clone();
+    let names: Vec<_> = objects.keys().cloned().collect();
+    assert_eq!(settled(&ledger(&names, |name| objects[name].clone())), [None, Some(1)]);
+    assert!(names.iter().any(|name| name.ends_with("SHA256SUMS.minisig")) && model.requests().is_empty());
+}
+
 struct Azurite {
     server: Child,
     endpoint: String,
