@@ -39,6 +39,7 @@ impl From<ProposalError> for PublishError {
     fn from(error: ProposalError) -> Self {
         match error {
             ProposalError::Refused(why) => Self::Refused(why),
+            ProposalError::Transient(why) => Self::Transient(why),
             ProposalError::Failed(why) => Self::Failed(why),
         }
     }

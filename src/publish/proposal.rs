@@ -1,7 +1,9 @@
 //! Makes a commit of a run's signed patch, and pushes it to a new branch. It needs no checkout.
 
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
+use regex::Regex;
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
@@ -23,6 +25,16 @@ const CA_FILE_VARIABLES: [&str; 3] = ["GIT_SSL_CAINFO", "SSL_CERT_FILE", "CI_SER
 const CA_FOLDER_VARIABLES: [&str; 2] = ["GIT_SSL_CAPATH", "SSL_CERT_DIR"];
 const BY_HAND: &str = "review the patch, and apply it yourself";
 
+/// Git's words for a transfer that broke off, or that the server did not take.
+static BROKE_OFF: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new("unable to access|RPC failed|hung up|early EOF|expected flush").expect("the expression is valid")
+});
+/// A redirect, a client error other than a timeout or a rate limit, or a fault in the set-up.
+static WILL_RECUR: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(error:|HTTP|response) (3\d\d|40[0-79]|4[13-9]\d|42[0-8])\b|certificate|not resolve")
+        .expect("the expression is valid")
+});
+
 pub struct Remote {
     pub url: String,
     /// The value of the `Authorization` header.
@@ -34,6 +46,9 @@ pub enum ProposalError {
     /// The change must not be proposed, and a retry would not help.
     #[error("{0}")]
     Refused(String),
+    /// It may pass, and a push may have arrived all the same.
+    #[error("{0}")]
+    Transient(String),
     #[error("{0}")]
     Failed(String),
 }
@@ -127,7 +142,10 @@ fn refused(reason: String) -> ProposalError {
 }
 
 fn unreachable(error: GitError) -> ProposalError {
-    let GitError::Failed { .. } = error else { return error.into() };
+    let GitError::Failed { said, .. } = &error else { return error.into() };
+    if BROKE_OFF.is_match(said) && !WILL_RECUR.is_match(said) {
+        return ProposalError::Transient(format!("{error}; check the server's address, and that it is up"));
+    }
     ProposalError::Failed(format!(
         "{error}; check the server's address, and that the token may write to the repository"
     ))

@@ -15,6 +15,9 @@ use super::proposal::Remote;
 use super::{PublishError, Result};
 use crate::host::Host;
 
+/// How GitHub words its refusal of a call that no app may make.
+const NOT_FOR_APPS: &str = "not accessible by integration";
+
 pub struct Forge<'a> {
     job: &'a ForgeJob,
     api: Api<'a>,
@@ -103,7 +106,7 @@ impl<'a> Forge<'a> {
     pub async fn own_account(&self) -> Result<Account> {
         let answer = self.api.send(Method::GET, self.api.url(["user"]), None).await?;
         match (self.job.kind, answer.status) {
-            (Github, StatusCode::FORBIDDEN) => self.own_app().await,
+            (Github, StatusCode::FORBIDDEN) if answer.text.contains(NOT_FOR_APPS) => self.own_app().await,
             (Gitea, StatusCode::FORBIDDEN) => Err(PublishError::Failed(format!(
                 "{TOKEN_VARIABLE} needs the scope read:user, to know its own comments"
             ))),
@@ -114,15 +117,18 @@ impl<'a> Forge<'a> {
         }
     }
 
-    /// Only GraphQL tells an app who it is. Without an answer, the token is taken for the job's own.
+    /// Only GraphQL tells an app who it is. A token that may not ask is taken for the job's own. Any other failure
+    /// is no ground for a guess, since under a wrong name the earlier comments would be posted again.
     async fn own_app(&self) -> Result<Account> {
         // An Enterprise Server has it beside `/api/v3`.
         let mut url = self.job.api.clone();
         url.set_path(&format!("{}/graphql", self.job.api.path().trim_end_matches('/').trim_end_matches("/v3")));
         let answer = self.api.send(Method::POST, url, Some(json!({"query": "query { viewer { login } }"}))).await?;
-        let login = answer.json().and_then(|answer| text_at(&answer, "/data/viewer/login"));
-        let name = login.as_deref().map_or("github-actions", |login| login.trim_end_matches("[bot]"));
-        Ok(Account::App(format!("{name}[bot]")))
+        let login = match answer.text.contains(NOT_FOR_APPS) {
+            true => "github-actions".to_owned(),
+            false => text_at(&answer.json()?, "/data/viewer/login")?,
+        };
+        Ok(Account::App(format!("{}[bot]", login.trim_end_matches("[bot]"))))
     }
 
     pub async fn request(&self, number: u64) -> Result<Request> {

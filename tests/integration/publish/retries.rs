@@ -56,6 +56,44 @@ fn a_rate_limit_on_the_identity_is_not_taken_for_the_jobs_token() {
 }
 
 #[test]
+fn a_failure_to_learn_the_account_leads_to_no_guess_and_no_second_comment() {
+    // GraphQL reports its errors with a 200.
+    for (account, method, path, status, code) in [
+        ("machine-user", "GET", "/user", 403, 1),
+        ("our-app[bot]", "POST", "/graphql", 401, 1),
+        ("our-app[bot]", "POST", "/graphql", 200, 0),
+    ] {
+        let forge = Scripted::new(Kind::GitHub);
+        forge.state().account = account.into();
+        let project = Project::new(&forge);
+        project.answer("Fine.");
+        project.publish("comment", &[]);
+        forge.fail(method, path, Fault::Status(status));
+        project.ends(&mut project.publisher("comment"), code);
+        assert_eq!(forge.comments().len(), 1, "{account} after {status}");
+    }
+}
+
+#[test]
+fn a_transfer_by_git_is_tried_again_unless_it_was_forbidden() {
+    for (method, path, fault, code) in [
+        ("GET", "/info/refs", Fault::Status(503), 0),
+        ("POST", "/git-upload-pack", Fault::AnswerLost, 0),
+        ("POST", "/git-receive-pack", Fault::GatewayGaveUp, 0),
+        ("POST", "/git-receive-pack", Fault::Status(403), 1),
+    ] {
+        let forge = Scripted::new(Kind::GitHub);
+        let project = Project::new(&forge);
+        project.fix(FILE, "I mended it.");
+        forge.fail(method, path, fault);
+        project.ends(&mut project.publisher("pull-request"), code);
+        let made = usize::from(code == 0);
+        assert_eq!((forge.requests().len() - 1, project.proposed_branches().len()), (made, made), "{fault:?}");
+        assert!(forge.state().faults.is_empty());
+    }
+}
+
+#[test]
 fn a_long_rate_limit_ends_the_job_with_the_time_to_wait() {
     let forge = Scripted::new(Kind::GitHub);
     let project = Project::new(&forge);
