@@ -1,33 +1,17 @@
-//! What must hold after any run. The files are read as plain JSON, not by the product's readers.
+//! What must hold after any run.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
-use std::sync::LazyLock;
 
-use regex::Regex;
-use serde_json::Value;
-
-use super::machine::{BUNDLE, DATA, Fault};
+use super::journal::{Journal, marks_in, whole_lines};
+use super::machine::{BUNDLE, Fault};
 use super::model::{Books, NOTES};
-use super::{AMPLE_BUDGET, AMPLE_TIME, Plan, Trial};
+use super::plan::{AMPLE_TIME, Plan};
+use super::{Checked, Findings, Trial, background};
+use crate::sandbox::hosts::Kind;
 
-static MARK: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"mark-\d+-").unwrap());
-
-/// The error is the promise that broke.
-type Checked<T = ()> = Result<T, String>;
-
-macro_rules! require {
-    ($holds:expr, $($otherwise:tt)+) => {
-        if !$holds {
-            return Err(format!($($otherwise)+));
-        }
-    };
-}
-
-/// Returns what is worth counting, each with its heading.
-pub fn all(trial: &Trial) -> Checked<Vec<(&'static str, String)>> {
+pub fn all(trial: &Trial) -> Checked<Findings> {
     let journal = Journal::of(trial);
     ends_cleanly(trial, &journal)?;
     journal_holds_every_effect(trial, &journal)?;
@@ -42,7 +26,33 @@ pub fn all(trial: &Trial) -> Checked<Vec<(&'static str, String)>> {
         (Some(code), None) if journal.0.is_empty() => format!("{code} before the first event"),
         (Some(code), None) => format!("{code} error journal"),
     };
-    Ok(vec![("ending", ending), ("bill", bill.to_owned()), ("evidence", evidence.to_owned())])
+    let mut findings = vec![("ending", ending), ("bill", bill.to_owned()), ("evidence", evidence.to_owned())];
+    findings.extend(background::patch_has_the_last_write(trial)?.then(|| ("writers", "all in the patch".to_owned())));
+    findings.extend(surroundings_hold(trial, &journal)?);
+    Ok(findings)
+}
+
+fn surroundings_hold(trial: &Trial, journal: &Journal) -> Checked<Findings> {
+    host_is_left_right(trial, journal)?;
+    let connections = trial.network.as_ref().map(|it| it.journal_holds_every_connection(journal)).transpose()?;
+    let archive = trial.archive.as_ref().map(|archive| archive.holds(trial, journal)).transpose()?;
+    // A resume is checked, and not counted again.
+    Ok(connections.into_iter().chain(archive).flatten().filter(|_| !trial.is_resumed).collect())
+}
+
+fn host_is_left_right(Trial { plan, job, books, .. }: &Trial, journal: &Journal) -> Checked {
+    require!(plan.host != Kind::Neither || books.replies.is_empty(), "the run spent tokens without a sandbox");
+    if plan.fault.stops_writes() {
+        return Ok(());
+    }
+    if journal.this_run().any(|event| event["type"] == "ModelRequested") {
+        let started = journal.of_type("SessionStarted").last().unwrap().to_string();
+        require!(started.contains("mount-namespace") == plan.host.has_mounts(), "the host is not the one meant");
+    }
+    let mut names = [&job.root, &job.workspace].into_iter().flat_map(|folder| fs::read_dir(folder).unwrap().flatten());
+    let is_moved = names.any(|entry| entry.file_name().to_string_lossy().starts_with(".counterfoil-kept"));
+    require!(!is_moved && !job.path(".git").is_symlink(), "the checkout was not put right");
+    Ok(())
 }
 
 /// Whether the machine stopped a run that had been given its task.
@@ -51,8 +61,8 @@ pub fn was_cut_short(trial: &Trial) -> bool {
     has_struck && !trial.outcome.status.success() && Journal::of(trial).of_type("UserMessage").next().is_some()
 }
 
-/// The books and the disk now hold the work of two runs. Returns the ending.
-pub fn resumed(trial: &Trial) -> Checked<String> {
+/// The books and the disk now hold the work of two runs.
+pub fn resumed(trial: &Trial) -> Checked<Findings> {
     let journal = Journal::of(trial);
     require!(journal.of_type("SessionStarted").count() == 2, "the session did not go on");
     ends_cleanly(trial, &journal)?;
@@ -60,58 +70,8 @@ pub fn resumed(trial: &Trial) -> Checked<String> {
     bill_is_within_budget(trial)?;
     evidence_holds(trial, &journal)?;
     require!(trial.books.answered || !trial.outcome.status.success(), "exit 0, though the model never finished");
-    Ok(journal.ended().unwrap()["reason"].as_str().unwrap().to_owned())
-}
-
-/// The latest run's events, each with its `content`.
-struct Journal(Vec<Value>);
-
-impl Journal {
-    fn of(trial: &Trial) -> Self {
-        let sessions = fs::read_dir(trial.job.path(DATA).join("sessions")).into_iter().flatten();
-        let Some(session) = sessions.map(|entry| entry.unwrap().path()).max() else { return Self(Vec::new()) };
-        let mut events = whole_lines(&session.join("journal.jsonl"));
-        for line in whole_lines(&session.join("transcript.jsonl")) {
-            if let Some(event) = events.get_mut(line["seq"].as_u64().unwrap() as usize) {
-                event["content"] = line["content"].clone();
-            }
-        }
-        Self(events)
-    }
-
-    fn of_type(&self, kind: &'static str) -> impl Iterator<Item = &Value> {
-        self.0.iter().filter(move |event| event["type"] == kind)
-    }
-
-    fn ended(&self) -> Option<&Value> {
-        self.of_type("SessionEnded").last().map(|event| &event["payload"])
-    }
-
-    /// The marks in the calls that a later event of this `kind` gives this `verdict`.
-    fn marks(&self, kind: &str, field: &str, verdict: &str) -> BTreeMap<String, usize> {
-        let (mut calls, mut chosen) = (BTreeMap::new(), String::new());
-        for event in &self.0 {
-            let call = format!("{} {}", event["parent_call_id"], event["payload"]["call_id"]);
-            if event["type"] == "ToolCall" {
-                calls.insert(call, event["content"].to_string());
-            } else if event["type"] == kind && event["payload"][field] == verdict {
-                chosen += &calls[&call];
-            }
-        }
-        marks_in(&chosen)
-    }
-}
-
-fn whole_lines(path: &Path) -> Vec<Value> {
-    let bytes = fs::read(path).unwrap_or_default();
-    let lines = bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n"));
-    lines.map(|line| serde_json::from_slice(line).unwrap()).collect()
-}
-
-fn marks_in(text: &str) -> BTreeMap<String, usize> {
-    let mut counts = BTreeMap::new();
-    MARK.find_iter(text).for_each(|mark| *counts.entry(mark.as_str().to_owned()).or_default() += 1);
-    counts
+    surroundings_hold(trial, &journal)?;
+    Ok(vec![("resumed", journal.ended().unwrap()["reason"].as_str().unwrap().to_owned())])
 }
 
 fn marks_on_disk(trial: &Trial) -> BTreeMap<String, usize> {
@@ -160,9 +120,7 @@ fn green_means_done(trial @ Trial { plan, outcome, books, job, .. }: &Trial, jou
         let patch = fs::read_to_string(job.path(BUNDLE).join("changes.patch")).unwrap_or_default();
         require!(marks_in(&patch) == marks_on_disk(trial), "exit 0, and the patch is not the work that was done");
     }
-    let is_harmless = matches!(plan.fault, Fault::None | Fault::NoHome | Fault::ClosedStdout);
-    let is_easy = is_harmless && (plan.mischief, plan.budget, plan.timeout) == (0, AMPLE_BUDGET, AMPLE_TIME);
-    require!(outcome.status.success() || !is_easy, "the run failed, though nothing stood in its way");
+    require!(outcome.status.success() || !plan.is_easy(), "the run failed, though nothing stood in its way");
     Ok(())
 }
 
@@ -205,14 +163,16 @@ fn budget_holds(trial @ Trial { plan, outcome, books, .. }: &Trial, journal: &Jo
     Ok("over, in a reply never read")
 }
 
-fn evidence_holds(Trial { plan, job, outcome, .. }: &Trial, journal: &Journal) -> Checked<&'static str> {
-    let verified = job.cli(&["verify", BUNDLE]);
+fn evidence_holds(trial @ Trial { plan, job, outcome, .. }: &Trial, journal: &Journal) -> Checked<&'static str> {
+    let verified = trial.cli(&["verify", BUNDLE]);
     require!([0, 1, 6].contains(&verified.code), "verify crashed: {verified:?}");
     if verified.code == 0 {
         let sealed = fs::read_dir(job.path(BUNDLE).join("evidence/journal")).unwrap().next().unwrap().unwrap();
-        require!(whole_lines(&sealed.path()).len() == journal.0.len(), "the bundle verifies, with another journal");
-        let mut this_run = journal.0.iter().rev().take_while(|event| event["type"] != "SessionStarted");
-        let has_patch = this_run.any(|event| event["payload"]["patch_sha256"].is_string());
+        // The upload comes after the seal, so only the journal can say that it failed.
+        let later = journal.0.get(whole_lines(&sealed.path()).len()..);
+        let is_whole = later.is_some_and(|later| later.iter().all(|event| event["payload"]["code"] == "archive"));
+        require!(is_whole, "the bundle verifies, with another journal");
+        let has_patch = journal.this_run().any(|event| event["payload"]["patch_sha256"].is_string());
         require!(job.path(BUNDLE).join("changes.patch").exists() == has_patch, "the bundle verifies without its patch");
         return Ok("verified");
     }
@@ -222,10 +182,10 @@ fn evidence_holds(Trial { plan, job, outcome, .. }: &Trial, journal: &Journal) -
         return Ok("nothing ran");
     }
     // Also for an empty journal, since whatever the run left must not be in the way of later ones.
-    let exported = job.cli(&["export", "--out", "../recovered"]);
+    let exported = trial.cli(&["export", "--out", "../recovered"]);
     let runs = format!("runs: {}\n", usize::from(!journal.0.is_empty()));
     require!(exported.code == 0 && exported.stdout.contains(&runs), "export does not recover the run: {exported:?}");
-    let verified = job.cli(&["verify", "../recovered"]);
+    let verified = trial.cli(&["verify", "../recovered"]);
     require!(verified.code == 0, "what export recovered does not verify: {verified:?}");
     Ok(if journal.0.is_empty() { "nothing ran" } else { "recovered by export" })
 }

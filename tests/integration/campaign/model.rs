@@ -6,7 +6,9 @@ use std::thread::sleep;
 use fastrand::Rng;
 use serde_json::json;
 
-use super::{AMPLE_TIME, Plan};
+use super::plan::{AMPLE_TIME, Plan};
+use super::{background, network};
+use crate::publish::project::finding;
 use crate::support::{Model, Reply, Request, Response, events, pick};
 
 pub const NOTES: &str = "notes.txt";
@@ -61,14 +63,25 @@ impl Books {
     }
 }
 
-pub fn serve(plan: Plan, rng: Rng) -> (Model, Arc<Mutex<Books>>) {
+/// `ports` are those that commands may try.
+pub fn serve(
+    plan: Plan,
+    ports: Option<[u16; 3]>,
+    mut at_first_request: Option<impl FnOnce() + Send + 'static>,
+    rng: Rng,
+) -> (Model, Arc<Mutex<Books>>) {
     let books = Arc::<Mutex<Books>>::default();
-    let (kept, mut actor) = (books.clone(), Actor { plan, rng, marks: 0, repeats: 0 });
-    (Model::with(move |_, request| actor.respond(request, &mut kept.lock().unwrap())), books)
+    let (kept, mut actor) = (books.clone(), Actor { plan, ports, rng, marks: 0, repeats: 0 });
+    let model = Model::with(move |_, request| {
+        at_first_request.take().into_iter().for_each(|act| act());
+        actor.respond(request, &mut kept.lock().unwrap())
+    });
+    (model, books)
 }
 
 struct Actor {
     plan: Plan,
+    ports: Option<[u16; 3]>,
     rng: Rng,
     marks: usize,
     /// How many more replies repeat one call.
@@ -126,7 +139,8 @@ impl Actor {
 
     /// Each effect leaves a mark of its own in the workspace.
     fn work(&mut self, may_delegate: bool) -> Reply {
-        (0..pick(&mut self.rng, &[1, 1, 2, 3])).fold(Reply::default(), |reply, _| {
+        let reply = self.side_work(may_delegate);
+        (0..pick(&mut self.rng, &[1, 1, 2, 3])).fold(reply, |reply, _| {
             self.marks += 1;
             let mark = format!("mark-{}-", self.marks);
             let bash = |rest: &str| ("bash", json!({"command": format!("echo {mark} >> log.txt; {rest}")}));
@@ -135,13 +149,28 @@ impl Actor {
                 2 => ("edit", json!({"path": NOTES, "old": "END", "new": format!("{mark}\nEND")})),
                 3 => bash("sleep 0.05; exit 1"),
                 4 => bash(&format!("seq {}", self.rng.u32(..2_000))),
-                // Its name holds the job's folder, by which the checks look for it.
-                5 => bash("(exec -a \"$PWD\" bash -c 'sleep 100; :') &"),
+                5 => bash(&format!("(exec -a \"$PWD{}\" bash -c 'sleep 100; :') &", background::NAME)),
                 6 => ("read", json!({"path": NOTES})),
                 _ => ("agent", json!({"name": "general-purpose", "prompt": "Do a part."})),
             };
             reply.and_call(tool, arguments)
         })
+    }
+
+    /// The calls that only some plans have.
+    fn side_work(&mut self, is_main: bool) -> Reply {
+        let (mut reply, rng) = (Reply::default(), &mut self.rng);
+        if self.plan.leaves_writers && rng.bool() {
+            reply = reply.and_call("bash", json!({"command": background::command(rng)}));
+        }
+        if let Some(ports) = self.ports.filter(|_| rng.bool()) {
+            reply = reply.and_call("bash", json!({"command": network::command(ports, rng)}));
+        }
+        if is_main && self.plan.publishing.is_some_and(|it| it.form == "review") {
+            // The request's diff shows these lines.
+            reply = reply.and_call("finding", finding(rng.u64(8..17), "This is wrong."));
+        }
+        reply
     }
 
     fn broken_call(&mut self) -> Reply {
