@@ -15,7 +15,9 @@ use crate::config::{Bucket, Cloud, is_local_address, parse_endpoint};
 use crate::host::Host;
 use crate::identity::SignIn;
 use crate::net::{ConnectOptions, Endpoint};
+use crate::text;
 
+const CREDENTIAL_BYTES: u64 = 64 << 10;
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 const RETRY: RetryConfig = RetryConfig {
     backoff: BackoffConfig { init_backoff: Duration::from_millis(100), max_backoff: Duration::from_secs(2), base: 2.0 },
@@ -63,7 +65,7 @@ fn s3(bucket: &Bucket, sign_in: Option<Arc<SignIn>>, host: &Host) -> Opened {
             host.text("AWS_SESSION_TOKEN").into_iter().fold(builder, AmazonS3Builder::with_token)
         }
         (None, Some((file, role))) => {
-            let builder = builder.with_config(AmazonS3ConfigKey::WebIdentityTokenFile, file);
+            let builder = builder.with_config(AmazonS3ConfigKey::WebIdentityTokenFile, token_file(Cloud::Aws, file)?);
             let builder = builder.with_config(AmazonS3ConfigKey::RoleArn, role);
             match host.text("AWS_ENDPOINT_URL_STS").map(parse_endpoint).transpose()? {
                 Some(url) if is_in_the_clear(&url) => return Err("AWS_ENDPOINT_URL_STS needs https".into()),
@@ -86,7 +88,7 @@ fn google(bucket: &Bucket, sign_in: Option<Arc<SignIn>>, host: &Host) -> Opened 
     let builder = match (host.text("GOOGLE_OAUTH_ACCESS_TOKEN"), host.text(Cloud::Google.secret_file_variable())) {
         _ if let Some(sign_in) = sign_in => builder.with_credentials(signed_in::for_google(sign_in)),
         (Some(token), _) => builder.with_bearer_token(token),
-        (None, Some(file)) => builder.with_service_account_path(file),
+        (None, Some(file)) => builder.with_service_account_key(service_account(file)?),
         (None, None) => {
             return Err(lacks(
                 "GOOGLE_OAUTH_ACCESS_TOKEN, or GOOGLE_APPLICATION_CREDENTIALS to a service account's key",
@@ -106,9 +108,10 @@ fn azure(bucket: &Bucket, sign_in: Option<Arc<SignIn>>, host: &Host) -> Opened {
         _ if let Some(sign_in) = sign_in => builder.with_credentials(signed_in::for_azure(sign_in)),
         (Some(key), ..) => builder.with_access_key(key),
         (_, Some(token), _) => builder.with_config(AzureConfigKey::SasKey, token),
-        (.., [Some(file), Some(client), Some(tenant)]) => {
-            builder.with_federated_token_file(file).with_client_id(client).with_tenant_id(tenant)
-        }
+        (.., [Some(file), Some(client), Some(tenant)]) => builder
+            .with_federated_token_file(token_file(Cloud::Azure, file)?)
+            .with_client_id(client)
+            .with_tenant_id(tenant),
         _ => {
             return Err(lacks(
                 "AZURE_STORAGE_KEY, AZURE_STORAGE_SAS_TOKEN, or AZURE_FEDERATED_TOKEN_FILE with AZURE_CLIENT_ID and \
@@ -118,6 +121,35 @@ fn azure(bucket: &Bucket, sign_in: Option<Arc<SignIn>>, host: &Host) -> Opened {
     };
     let builder = builder.with_endpoint(endpoint.clone()).with_allow_http(true);
     Ok((Box::new(builder.with_http_connector(client).with_retry(RETRY).build()?), endpoint))
+}
+
+/// The library reads the file again at each renewal and sends it as it is, as AWS's own SDK does.
+fn token_file(cloud: Cloud, path: &str) -> Result<&str, String> {
+    let token = text::read_regular_as_it_is(path.as_ref(), CREDENTIAL_BYTES);
+    let problem = match token.as_deref() {
+        Err(error) => error.to_string(),
+        Ok("" | "\n") => "it is empty; write the job's identity token to it".to_owned(),
+        Ok(token) if token.strip_suffix('\n').unwrap_or(token).bytes().all(|byte| byte.is_ascii_graphic()) => {
+            return Ok(path);
+        }
+        Ok(_) => "it must hold the token alone, without a byte order mark, CRLF, spaces or further lines".to_owned(),
+    };
+    Err(unusable(cloud, path, &problem))
+}
+
+fn service_account(path: &str) -> Result<String, String> {
+    let key =
+        text::read_file(path, CREDENTIAL_BYTES).map_err(|error| error.to_string()).and_then(|key| text::json(&key));
+    key.map(|key| key.to_string()).map_err(|problem| unusable(Cloud::Google, path, &problem))
+}
+
+fn unusable(cloud: Cloud, path: &str, problem: &str) -> String {
+    let variable = cloud.secret_file_variable();
+    // The variable may hold the secret itself by mistake.
+    match std::path::Path::new(path).exists() {
+        true => format!("cannot use {path}, which {variable} names: {problem}"),
+        false => format!("{variable} names no file; set it to a file's path"),
+    }
 }
 
 fn lacks(variables: &str) -> Box<dyn std::error::Error> {

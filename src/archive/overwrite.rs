@@ -27,7 +27,8 @@ impl Store {
         let failed = |error| self.failed("read", name, &error);
         let found = self.objects.get(&Path::from(name)).await.map_err(failed)?;
         if found.meta.size > MAX_BYTES {
-            return Err(failure(format!("{name} is over {MAX_BYTES} bytes; delete it with the store's own tools")));
+            let limit = crate::text::size(MAX_BYTES);
+            return Err(failure(format!("{name} is over {limit}; delete it with the store's own tools")));
         }
         let version = UpdateVersion { e_tag: found.meta.e_tag.clone(), version: found.meta.version.clone() };
         Ok((found.bytes().await.map_err(failed)?, version))

@@ -79,7 +79,10 @@ impl Store {
             found => found.map_err(|error| self.failed("read", name, &error))?,
         };
         if found.meta.size > most_bytes {
-            return Err(failure(format!("{name} in the archive {} is over {most_bytes} bytes", self.address)));
+            let (address, limit) = (&self.address, crate::text::size(most_bytes));
+            return Err(failure(format!(
+                "{name} in the archive {address} is over the limit of {limit}; tell the archive's owner"
+            )));
         }
         found.bytes().await.map(Some).map_err(|error| self.failed("read", name, &error))
     }

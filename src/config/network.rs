@@ -57,7 +57,7 @@ pub fn read_rules(
 fn check_count(entries: usize) -> Result<(), String> {
     match entries {
         0..=MOST_ENTRIES => Ok(()),
-        _ => Err(format!("a list has at most {MOST_ENTRIES} entries; write *.example.com for many names")),
+        _ => Err(format!("a list has at most {MOST_ENTRIES} entries; shorten it, for hosts by writing *.example.com")),
     }
 }
 

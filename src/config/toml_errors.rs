@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::error::{is_plain_name, unknown};
 use super::schema::json_schema;
+use crate::text;
 
 /// How a file introduces a table: as `[table]` or as `[[table]]`.
 #[derive(Clone, Copy)]
@@ -75,38 +76,8 @@ pub(super) fn explain(message: &str, line: &str) -> String {
     if found.starts_with("wanted ") {
         return "this value must be a word in quotes".to_owned();
     }
-    match syntax_remedy(message, line.trim()) {
+    match text::toml_remedy(message, line.trim()) {
         Some(remedy) => format!("not valid TOML; {remedy}"),
         None => format!("not valid TOML: {message}; correct this line"),
     }
-}
-
-/// The remedy for a common mistake in a line that does not parse.
-fn syntax_remedy(message: &str, line: &str) -> Option<&'static str> {
-    let (key, value) = line.split_once('=').map_or((line, ""), |(key, value)| (key, value.trim()));
-    let word = value.split([' ', '#']).next().unwrap_or_default();
-    Some(match word.to_lowercase().as_str() {
-        _ if line.contains('\r') => "save the file with LF or CRLF line ends",
-        _ if line.contains(['\u{a0}', '“', '”', '‘', '’']) => {
-            "retype this line's no-break spaces or curly quotes as plain ones"
-        }
-        _ if line.starts_with("```") => "remove the Markdown code fence",
-        _ if line.starts_with("//") || line.starts_with(';') => "start a comment with #",
-        _ if key.contains([':', '{']) || line == "---" => {
-            "this looks like YAML or JSON, so write [table] and key = value"
-        }
-        _ if message.contains("duplicate") => "this key or table occurs twice, so merge the two",
-        _ if message.contains("escape") || message.contains("unicode") => {
-            "put text that holds a backslash in 'single quotes'"
-        }
-        "true" | "false" if word.contains(char::is_uppercase) => "write true or false, in lower case",
-        "yes" | "no" | "on" | "off" => "write true or false",
-        _ if word.starts_with(char::is_numeric) && word.contains(',') => {
-            "write a number without commas, as 0.8 or 200_000"
-        }
-        _ if word.starts_with(char::is_alphanumeric) && word.contains(char::is_alphabetic) => {
-            "put this value in quotes"
-        }
-        _ => return None,
-    })
 }

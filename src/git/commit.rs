@@ -29,7 +29,7 @@ pub enum CommitError {
     Incomplete { object: String, commit: String },
     #[error("in the trusted commit it {0}; commit a regular file there")]
     Irregular(&'static str),
-    #[error("it is over the limit of {}", crate::text::size(*.0))]
+    #[error("it is over the limit of {}; make it smaller", crate::text::size(*.0))]
     TooLarge(u64),
 }
 

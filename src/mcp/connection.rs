@@ -183,5 +183,11 @@ async fn greet(
 
 fn cause(error: &(dyn Error + 'static)) -> String {
     let innermost = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-    cut::head(&innermost.to_string(), QUOTED_CHARS).to_owned()
+    match innermost.to_string() {
+        // The library's own words tell a programmer which of its functions to call.
+        words if words.contains(&MAX_MESSAGE_BYTES.to_string()) => {
+            format!("its message is over the limit of {}; ask for less", crate::text::size(MAX_MESSAGE_BYTES as u64))
+        }
+        words => cut::head(&words, QUOTED_CHARS).to_owned(),
+    }
 }

@@ -1,5 +1,7 @@
 //! Replies kept in a file, one JSON object a line, for `--record` and `--replay`.
 
+mod mistakes;
+
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::fs::File;
@@ -8,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::error::AttemptError;
 use super::reply::{BilledTokens, Reply, name_calls};
@@ -32,6 +35,17 @@ struct Line {
     stop: Option<Stop>,
     #[serde(skip_serializing_if = "Option::is_none")]
     usage: Option<Tokens>,
+}
+
+impl Line {
+    fn parse(reply: &str, is_first: bool) -> Result<Self, String> {
+        mistakes::in_fields(&serde_json::from_str(reply).map_err(|error| mistakes::in_value(&error))?)?;
+        let line: Self = serde_json::from_str(reply).map_err(|error| mistakes::in_value(&error))?;
+        if line.closing && is_first {
+            return Err("`closing` marks the reply to the closing question; put the answer before it".to_owned());
+        }
+        Ok(line)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -88,15 +102,21 @@ pub struct Replay {
 
 impl Replay {
     pub fn parse(name: &str, text: &str) -> Result<Self, Failure> {
-        let lines = serde_json::Deserializer::from_str(&text::clean(text)).into_iter().collect::<Result<_, _>>().map_err(|error| {
-            let message = format!(
-                "{name}:{}: not a recorded reply. Each is a JSON object with text, calls, stop and usage, as --record \
-                 writes it",
-                error.line()
-            );
-            Failure { detail: Some(error.to_string()), ..Failure::new(ErrorCode::Replay, message) }
-        })?;
-        Ok(Self { lines: RefCell::new(lines) })
+        let text = text::clean(text);
+        let mut replies = serde_json::Deserializer::from_str(&text).into_iter::<&RawValue>();
+        let mut lines = VecDeque::new();
+        loop {
+            let rest = text[replies.byte_offset()..].trim_start_matches([' ', '\t', '\n']);
+            let line = match replies.next() {
+                None => return Ok(Self { lines: RefCell::new(lines) }),
+                Some(Ok(reply)) => Line::parse(reply.get(), lines.is_empty()),
+                Some(Err(error)) => Err(mistakes::in_syntax(&text, rest, &error)),
+            };
+            lines.push_back(line.map_err(|mistake| {
+                let number = mistakes::line_at(&text, rest);
+                Failure::new(ErrorCode::Replay, format!("{name}:{number}: not a recorded reply: {mistake}"))
+            })?);
+        }
     }
 
     pub(super) fn is_at_closing_reply(&self) -> bool {
@@ -113,7 +133,8 @@ impl Replay {
         let line = self.lines.borrow_mut().pop_front().ok_or_else(|| {
             AttemptError::permanent(
                 ErrorCode::Replay,
-                "the recording ran out of replies: record the run again, to its end",
+                "the recording ran out of replies: end it with a reply that has `text` and no `calls`, or record the run \
+                 again, to its end",
             )
         })?;
         let calls = line.calls.into_iter().map(|LineCall { id, name, arguments }| Call {

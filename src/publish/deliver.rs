@@ -55,6 +55,12 @@ pub async fn deliver(run: &VerifiedRun, delivery: &Delivery<'_>, host: &Host) ->
         if !delivery.is_dry_run {
             return Err(PublishError::Failed(format!("{TOKEN_VARIABLE} is not set; give this job the forge's token")));
         }
+        if matches!(delivery.form, Form::PullRequest)
+            && run.is_complete()
+            && let Some(patch) = patch_of(run)?
+        {
+            Proposal::checked_base(&run.report, patch)?;
+        }
         let no_diff = Diff::new();
         let summary = messages::summary(delivery.name, run, listed(run, &no_diff).as_ref(), job);
         (delivery.tell)(&format!("Without {TOKEN_VARIABLE}, the forge was not asked. The text would be:\n{summary}"));
@@ -69,6 +75,14 @@ pub async fn deliver(run: &VerifiedRun, delivery: &Delivery<'_>, host: &Host) ->
         tokio::time::sleep(pause).await;
     }
     steps.attempt().await
+}
+
+/// None if the run changed nothing.
+fn patch_of(run: &VerifiedRun) -> Result<Option<&[u8]>> {
+    match (&run.patch, &run.report.changes) {
+        (None, Some(_)) => Err(PublishError::Refused("the run's patch is withheld; its report says why".to_owned())),
+        (patch, _) => Ok(patch.as_deref()),
+    }
 }
 
 /// The findings of a complete run, all in the summary.
@@ -149,11 +163,8 @@ impl Steps<'_> {
 
     async fn propose(&self, request: Option<Request>) -> Result<()> {
         let Self { run, delivery, job, forge, host, .. } = self;
-        let Some(patch) = &run.patch else {
-            return match run.report.changes {
-                Some(_) => Err(PublishError::Refused("the run's patch is withheld; its report says why".to_owned())),
-                None => delivery.done("The run changed nothing, so there is nothing to propose."),
-            };
+        let Some(patch) = patch_of(run)? else {
+            return delivery.done("The run changed nothing, so there is nothing to propose.");
         };
         if request.as_ref().is_some_and(|request| request.is_from_fork) {
             let why = "the request's branch is in a fork, where this job cannot propose a change; use --as review";

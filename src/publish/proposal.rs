@@ -82,6 +82,12 @@ pub struct Proposal {
 }
 
 impl Proposal {
+    /// The run's commit, after the checks that need no server.
+    pub fn checked_base<'a>(report: &'a Report, patch: &[u8]) -> Result<&'a str, ProposalError> {
+        let base = base_of(report, patch).map_err(refused)?;
+        within_limits(report, patch).map(|()| base)
+    }
+
     /// `report` must be verified, and `title` must be the operator's words.
     pub fn prepare(
         remote: &Remote,
@@ -91,9 +97,8 @@ impl Proposal {
         title: &str,
         host: &Host,
     ) -> Result<Self, ProposalError> {
-        let base = base_of(report, patch).map_err(refused)?;
+        let base = Self::checked_base(report, patch)?;
         let time = report.ended.ok_or_else(|| refused("the run's end was not recorded".to_owned()))?;
-        within_limits(report, patch)?;
         let (server, scratch) = (server(remote, host)?, scratch_for(base, host)?);
         check_name(&scratch, target_branch)?;
         let is_at_base = |head: &str| {

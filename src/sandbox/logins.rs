@@ -88,5 +88,6 @@ fn matching(folder: &Path, patterns: &str) -> Vec<PathBuf> {
 
 fn filtered(named: PathBuf, filter: fn(&str) -> Option<String>) -> Option<FilteredFile> {
     let (real, text) = read_settings(&named)?;
-    Some(FilteredFile { named, real, text: filter(&text)? })
+    // Without its NULs, UTF-16 reads as ASCII, so a login in such a file is found too.
+    Some(FilteredFile { named, real, text: filter(&text.replace('\0', ""))? })
 }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::Confinement;
 use crate::redact::names_a_secret;
-use crate::text::among;
+use crate::text::{self, among};
 use addresses::JobValues;
 use formats::Kept;
 
@@ -82,7 +82,7 @@ pub fn files(confinement: &Confinement, home: Option<&Path>) -> Vec<RegistryFile
     let read = |kind: &FileKind, path: PathBuf, place| {
         let (real, text) = read_settings(&path)?;
         let mut kept = Kept { values: &values, certificates: Vec::new() };
-        let text = (kind.keep)(text.trim_start_matches('\u{feff}'), &mut kept);
+        let text = (kind.keep)(&text, &mut kept);
         Some(RegistryFile { real, place, text, certificates: kept.certificates })
     };
     let mut found = Vec::new();
@@ -105,7 +105,7 @@ pub fn files(confinement: &Confinement, home: Option<&Path>) -> Vec<RegistryFile
 pub fn read_settings(named: &Path) -> Option<(PathBuf, String)> {
     named.metadata().ok().filter(|found| found.is_file() && found.len() <= LARGEST_FILE)?;
     let real = named.canonicalize().ok()?;
-    let text = String::from_utf8_lossy(&fs::read(&real).ok()?).into_owned();
+    let text = text::clean(&String::from_utf8_lossy(&fs::read(&real).ok()?));
     Some((real, text))
 }
 

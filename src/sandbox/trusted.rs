@@ -61,7 +61,8 @@ pub async fn run(
     let streams = tokio::time::timeout(timeout, async { tokio::join!(feed, listen) });
     let (exit, _) = tokio::join!(running.finish(timeout, &mut keep), streams).0?;
     if stdout.len() > MAX_STDOUT {
-        return Err(io::Error::other(format!("its output is over the limit of {MAX_STDOUT} bytes")));
+        let limit = crate::text::size(MAX_STDOUT as u64);
+        return Err(io::Error::other(format!("its output is over the limit of {limit}; have it print less")));
     }
     let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     Ok(ProgramOutput { exit, stdout, stderr })

@@ -5,6 +5,7 @@ pub mod cut;
 mod dates;
 mod inert;
 mod slips;
+mod syntax;
 mod wildcard;
 
 use std::fs::File;
@@ -15,6 +16,7 @@ pub use addresses::without_logins;
 pub use dates::{first_moment, last_moment};
 pub use inert::{inert, inert_answer, inert_json, inert_line};
 pub use slips::meant;
+pub use syntax::{json, json_slip, toml_remedy};
 pub use wildcard::wildcard;
 
 /// How the marker in the place of a redacted value starts.
@@ -37,7 +39,10 @@ pub fn read_regular_as_it_is(path: &Path, limit: u64) -> io::Result<String> {
 pub fn read(source: impl Read, limit: u64) -> io::Result<String> {
     let mut bytes = Vec::new();
     if source.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is over the limit of {}", size(limit))));
+        return Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("it is over the limit of {}; make it smaller", size(limit)),
+        ));
     }
     String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8; save it as UTF-8"))
 }
@@ -58,24 +63,6 @@ pub fn size(bytes: u64) -> String {
 /// Without a byte order mark, and with LF line ends.
 pub fn clean(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
-}
-
-/// Reads JSON that a person wrote. The error names the usual slips, and quotes nothing.
-pub fn json(text: &str) -> Result<serde_json::Value, String> {
-    let text = clean(text);
-    serde_json::from_str(&text).map_err(|error| {
-        let number = error.line();
-        let line = text.lines().nth(number.saturating_sub(1)).unwrap_or_default();
-        let at_fault = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
-        match at_fault.chars().next() {
-            _ if text.trim().is_empty() => "it is empty".to_owned(),
-            Some('`') => format!("line {number} has a Markdown code fence, which is not JSON"),
-            Some('/' | '#') => format!("line {number} has a comment, which JSON does not allow"),
-            Some('\'' | '“' | '”') => format!("line {number} needs plain double quotes"),
-            Some('\u{a0}') => format!("line {number} has a no-break space in place of a plain one"),
-            _ => format!("it is not JSON: {error}"),
-        }
-    })
 }
 
 /// Where long output may be cut. Other ASCII punctuation is common inside keys, passwords and URLs.

@@ -493,3 +493,31 @@ fn azure_takes_a_key_or_a_token_that_may_only_list_read_and_create() {
     let dead = table("by-token").replace(&azure.endpoint, &on_port(unused_port()));
     stops_before_spending(&dead, &vec![token("rcl")], &["that it is up"]);
 }
+
+#[test]
+fn a_credentials_file_is_read_as_it_was_saved_or_its_fault_is_named() {
+    if !in_own_network("archive_stores::a_credentials_file_is_read_as_it_was_saved_or_its_fault_is_named", "") {
+        return;
+    }
+    let server = Model::for_every_request(|_| Response::status(403, &[], "AccessDenied"));
+    let endpoint = on_port(server.port);
+    let open = |url: &str, variable: &str, text: &str| {
+        let job = job_with(&table(url, &endpoint));
+        let mut command = job.write("../credential", text).command(&["allowances"]);
+        command.envs([("AWS_REGION", "us-east-1"), ("AWS_ROLE_ARN", "role"), ("AWS_ENDPOINT_URL_STS", &endpoint)]);
+        command.envs([("AZURE_STORAGE_ACCOUNT", "account"), ("AZURE_CLIENT_ID", "a"), ("AZURE_TENANT_ID", "b")]);
+        Run::of(command.env(variable, "../credential"))
+    };
+    let (aws, google) = ("AWS_WEB_IDENTITY_TOKEN_FILE", "GOOGLE_APPLICATION_CREDENTIALS");
+    for (url, variable) in [("s3://bucket/a", aws), ("az://bucket/a", "AZURE_FEDERATED_TOKEN_FILE")] {
+        for (text, cause) in [("", "it is empty"), ("\u{feff}made-up", "byte order mark"), ("made-up\r\n", "CRLF")] {
+            assert_eq!(open(url, variable, text).says(variable).says(cause).code, 1);
+        }
+    }
+    open("gs://bucket/a", google, "```json\n{}\n```").says(google).says("Markdown code fence");
+    assert!(server.requests().is_empty());
+
+    open("s3://bucket/a", aws, "made-up\n").says("AccessDenied");
+    let key = r#"{"private_key": "", "private_key_id": "", "client_email": "", "disable_oauth": true}"#;
+    open("gs://bucket/a", google, &format!("\u{feff}{key}\r\n")).says("AccessDenied");
+}

@@ -5,12 +5,20 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use crate::evidence::{fails, relist};
-use crate::support::{Job, Model, Reply, Run};
+use crate::support::{CONFIG, Job, Model, Reply, Run};
 
 const SESSION: &str = "20270102T114131950Z-8b089bc74634";
+const FIRST_ARCHIVED: &str = "20270104T232227355Z-8d4a6ebc13c1";
+/// It resumed the first.
+const ERASED: &str = "20270104T232227411Z-66d1a90d3560";
 
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/v1").join(name)
+}
+
+/// The full path of a fixture beside `v1`.
+pub fn stored(name: &str) -> String {
+    format!("{}/tests/formats/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 
 /// With the data folder in place, the bundle in `out` and the keys in `../keys`.
@@ -89,4 +97,98 @@ fn the_key_holder_cannot_keep_a_timestamp_for_a_new_attestation() {
     let attestation = job.read(crate::evidence::ATTESTATION);
     relist(job.write(crate::evidence::ATTESTATION, attestation + " "), "");
     fails(&job, "attestation.tsr is for other data");
+}
+
+/// With a copy of the stored archive in `../archive`.
+fn with_archive() -> Job {
+    let job = restored();
+    assert_eq!(Run::of(job.program("cp").args(["-R", &stored("archive"), ".."])).code, 0);
+    job
+}
+
+#[test]
+fn an_archive_is_audited_whole_and_continues_its_report() {
+    let job = with_archive();
+    let earlier = stored("attested-fleet/report");
+    let run = job.cli(&["export", "--from", "../archive", "--continues", &earlier, "--out", "fleet"]);
+    // The run whose reservation was released is the only fault.
+    assert!(run.code == 6 && run.stdout.contains("entry 6 freed them"), "{run:?}");
+    let now = job.report("fleet");
+    assert_eq!(now["failed"].as_array().unwrap().len(), 1);
+    assert_eq!(json!([now["runs"]["total"], now["tokens"]["by_repository"]["acme/shop"]["total"]]), json!([2, 2020]));
+    assert!(run.stdout.contains("ledger: 7 entries, 0 never settled"), "{run:?}");
+    assert!(["The runner was lost", "request 17"].iter().all(|reason| now["ledger"].to_string().contains(reason)));
+    for (run, content) in [(FIRST_ARCHIVED, "present"), (ERASED, "erased")] {
+        assert_eq!(
+            json_of(&job, &["verify", &format!("../archive/runs/{run}"), "--json"])["summary"]["content"],
+            content
+        );
+    }
+}
+
+#[test]
+fn an_archive_keeps_its_claims_and_takes_further_entries() {
+    let job = with_archive();
+    job.write(CONFIG, format!("[archive]\nurl = 'file://{}/archive'", job.root.display()));
+    job.sh(&format!("cp -R ../archive/runs/{FIRST_ARCHIVED} ../first"));
+    job.play([], &["--resume", "../first"]).says(ERASED).ended("error", 1);
+
+    let entries = || std::fs::read_dir(job.path("../archive/ledger")).unwrap().count();
+    let before = entries();
+    job.play([], &[]).ended("completed", 0);
+    assert_eq!(entries(), before + 2);
+    job.cli(&["export", "--from", "../archive", "--out", "fleet"]);
+    assert_eq!(job.report("fleet")["failed"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_bundle_with_findings_and_connections_verifies_and_is_resumed() {
+    let (job, bundle) = (restored(), stored("review"));
+    let verified = json_of(&job, &["verify", &bundle, "--json"]);
+    let expected = json!({
+        "intact": true, "signer_trusted": true, "run_complete": true, "figures_recomputed": true,
+        "patch_matches": true, "time_attested": null, "content": "present",
+    });
+    assert_eq!(verified["summary"], expected);
+    assert!(
+        ["findings.json matches", "findings.sarif matches"].iter().all(|words| verified.to_string().contains(words))
+    );
+    assert_eq!(job.cli(&["export", "--from", &bundle, "--out", "fleet"]).code, 0);
+    assert_eq!(job.report("fleet")["exceptions"]["connections_refused"], 1);
+
+    let model = Model::script([Reply::done()]);
+    job.run(&model, &["--resume", &bundle]).ended("completed", 0);
+    assert!(model.requests()[0].text.contains("This keeps only the last price."));
+}
+
+#[test]
+fn a_keyless_bundle_proves_its_job() {
+    let (job, bundle, root) = (Job::new(), stored("keyless/bundle"), stored("keyless/trusted_root.json"));
+    let workflow = "https://github.com/acme/compliance/.github/workflows/agent.yml@refs/heads/main";
+    let trust =
+        ["--issuer", "https://token.actions.githubusercontent.com", "--identity", workflow, "--trusted-root", &root];
+    let verified = json_of(&job, &[&["verify", &bundle, "--json"][..], &trust].concat());
+    let proven = &verified["summary"]["proven_identity"];
+    assert_eq!(json!([proven["identity"], proven["repository"]]), json!([workflow, "https://github.com/acme/shop"]));
+    assert_eq!(job.cli(&[&["export", "--from", &bundle, "--out", "fleet"][..], &trust].concat()).code, 0);
+    assert_eq!(job.report("fleet")["runs"]["proven"], 1);
+}
+
+#[test]
+fn an_attested_fleet_report_verifies_with_its_time() {
+    let (report, root) = (stored("attested-fleet/report"), stored("attested-fleet/tsa-root.pem"));
+    let verified = json_of(&restored(), &["verify", &report, "--json", "--timestamp-ca", &root]);
+    assert_eq!(verified["summary"]["time_attested"], "2027-01-04T23:22:30Z");
+    assert!(verified.to_string().contains("attestation.dsse.json follows from the report"), "{verified}");
+}
+
+#[test]
+fn a_signed_policy_binds_a_run_and_is_known_in_its_bundle() {
+    let (job, key) = (restored(), stored("organisation/policy.pub"));
+    let model = Model::script([Reply::done()]);
+    let mut agent = job.agent(&model, &[]);
+    agent.env("COUNTERFOIL_ORG_POLICY", stored("organisation/policy.toml")).env("COUNTERFOIL_ORG_POLICY_KEY", &key);
+    Run::of(&mut agent).says("lasting_key").ended("error", 1);
+    Run::of(agent.env("COUNTERFOIL_SIGNING_KEY", crate::evidence::PRIVATE)).says("budget 500000").ended("completed", 0);
+    assert_eq!(job.cli(&["export", "--from", &stored("review"), "--organisation-key", &key, "--out", "fleet"]).code, 0);
 }

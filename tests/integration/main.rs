@@ -50,10 +50,12 @@ mod proposal;
 mod publish;
 mod real_logs;
 mod real_model;
+mod recordings;
 mod redaction;
 mod resume;
 #[cfg(target_os = "linux")]
 mod sandbox;
+mod saved_files;
 #[cfg(target_os = "macos")]
 mod seatbelt;
 mod sign_in;

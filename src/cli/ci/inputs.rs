@@ -92,7 +92,7 @@ pub fn job(service: Service, export: &Path, host: &Host) -> anyhow::Result<Job> 
     let context = match input(host, "CONTEXT") {
         Some(off) if off.eq_ignore_ascii_case("none") => None,
         Some(text) => Some(text.to_owned()),
-        None => request::described(service, host),
+        None => request::described(service, host)?,
     };
     words.extend(context.map(|text| flag("CONTEXT", &text)));
     let InputsAsFlags { args } = InputsAsFlags::try_parse_from(words).map_err(|error| {

@@ -65,7 +65,7 @@ impl IdentityTrust {
         self_hosted: bool,
     ) -> Result<Self, String> {
         let trusted_root_sha256 = super::sha256(root.as_bytes());
-        let root = TrustedRoot::from_json(&text::clean(root)).map_err(|error| error.to_string())?;
+        let root = TrustedRoot::from_json(&text::json(root)?.to_string()).map_err(|error| error.to_string())?;
         // The auditor's root decides what is demanded, and never the bundle. A verified time is needed in any case.
         let mut policy = VerificationPolicy::any_identity().require_issuer(issuer);
         if root.tlogs.is_empty() {

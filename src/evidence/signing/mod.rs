@@ -26,5 +26,5 @@ pub fn sha256(bytes: &[u8]) -> String {
 
 /// The lines of a key as an editor or a CI secret store may have left it: with a BOM, CRLF or indentation.
 fn tidy_lines(text: &str) -> Vec<&str> {
-    text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|line| !line.is_empty()).collect()
+    text.trim_start_matches('\u{feff}').split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty()).collect()
 }

@@ -63,7 +63,7 @@ impl Signers {
 
     pub fn parse(text: &str) -> Result<Self, SignersError> {
         let text = text::clean(text);
-        let file = toml::from_str::<SignersFile>(&text).map_err(|error| toml_fault(&error));
+        let file = toml::from_str::<SignersFile>(&text).map_err(|error| toml_fault(&text, &error));
         let signers = file.and_then(|file| file.signers.iter().map(TrustedSigner::of).collect::<Result<Vec<_>, _>>());
         let signers = signers.map_err(|(offset, problem)| {
             let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
@@ -138,7 +138,13 @@ fn name(text: &str) -> Result<String, String> {
     fits.then(|| text.to_owned()).ok_or_else(|| format!("a name must be one line of 1 to {MAX_NAME_BYTES} bytes"))
 }
 
-fn toml_fault(error: &toml::de::Error) -> Fault {
+fn toml_fault(file: &str, error: &toml::de::Error) -> Fault {
+    let offset = error.span().map_or(0, |span| span.start);
+    if file.parse::<toml::Table>().is_err() {
+        let line = file.lines().nth(file.bytes().take(offset).filter(|byte| *byte == b'\n').count());
+        let remedy = text::toml_remedy(error.message(), line.unwrap_or_default().trim());
+        return (offset, format!("not valid TOML; {}", remedy.unwrap_or(error.message())));
+    }
     let problem = match error.message().rsplit_once(", expected ") {
         Some((found, "a sequence")) if found.starts_with("invalid type") => {
             "this must be a list: values in [brackets], or tables under [[signers]]".to_owned()
@@ -147,5 +153,5 @@ fn toml_fault(error: &toml::de::Error) -> Fault {
         Some((found, expected)) if found.starts_with("unknown field") => format!("unknown key; use {expected}"),
         _ => error.message().to_owned(),
     };
-    (error.span().map_or(0, |span| span.start), problem)
+    (offset, problem)
 }
