@@ -7,7 +7,7 @@ The prompt is appended to `argv`, after `prompt_flag` where there is one.
 
 import json
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -29,7 +29,9 @@ class Agent:
     files: dict[str, str] = field(default_factory=dict)  # relative to $HOME
     budgets: tuple[Budget, ...] = ()
     prompt_flag: str = ""
-    long_args: str = ""  # raises the budget for the `long` scenario
+    long_args: str = ""  # raises the budget for the `long` scenario and the trajectories
+    repository_files: dict[str, str] = field(default_factory=dict)
+    leaves: tuple[str, ...] = ()  # patterns, relative to $HOME, of files that prove its features were on
 
     @property
     def is_peer(self) -> bool:
@@ -87,13 +89,40 @@ CLAUDE_BUDGETS = (
     Budget("--max-turns 10", 10, "turns"),
 )
 
+COUNTERFOIL = Agent(
+    "$COUNTERFOIL --policy edit --base-url $URL/v1 --model scripted --output json",
+    "$COUNTERFOIL",
+    budgets=tuple(Budget(f"--budget {n}", n, "tokens") for n in (1_000, 30_000, 300_000)),
+    prompt_flag="-p",
+    long_args="--budget 50000000",
+)
+OTLP_ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
+EVERYTHING_CONFIG = """
+archive.url = "file://$HOME/archive"
+allowances = [{ name = "bench", period = "month", tokens = "200m" }]
+sandbox.hosts = ["packages.example.invalid"]
+"""
+EVERYTHING_POLICY = """
+classification.paths = ["hr/**"]
+permissions.rules = [
+    { tool = "bash", match = "git push *", decision = "deny" },
+    { tool = "bash", match = "curl *", decision = "deny" },
+    { tool = "bash", match = "sudo *", decision = "deny" },
+    { tool = "read", match = "hr/**", decision = "deny" },
+    { tool = "write", match = "hr/**", decision = "deny" },
+]
+"""
+
 AGENTS = {
-    "counterfoil": Agent(
-        "$COUNTERFOIL --policy edit --base-url $URL/v1 --model scripted --output json",
-        "$COUNTERFOIL",
-        budgets=tuple(Budget(f"--budget {n}", n, "tokens") for n in (1_000, 30_000, 300_000)),
-        prompt_flag="-p",
-        long_args="--budget 50000000",
+    "counterfoil": COUNTERFOIL,
+    "counterfoil-all": replace(
+        COUNTERFOIL,
+        argv=f"{COUNTERFOIL.argv} --policy $HOME/policy.toml --export $HOME/bundle",
+        env={OTLP_ENDPOINT: "$URL"},
+        files={".config/counterfoil/config.toml": EVERYTHING_CONFIG, "policy.toml": EVERYTHING_POLICY},
+        # Without a classified file, there would be no lines to look for in each output.
+        repository_files={"hr/pay.csv": "".join(f"staff-{n:04},grade-{n % 9},{40_000 + 37 * n}\n" for n in range(200))},
+        leaves=("bundle/evidence/*", "archive/runs/*/evidence/*", "archive/ledger/*2.jsonl"),
     ),
     "baseline": Agent("python3 -I $BENCH/baseline_agent.py $URL", "$BENCH/baseline_agent.py"),
     "codex": Agent(f"{CODEX} --sandbox workspace-write", CODEX_PACKAGE, CODEX_ENV, CODEX_FILES, CODEX_BUDGETS),

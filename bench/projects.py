@@ -1,7 +1,6 @@
 """Runs real projects' test suites outside and inside the sandbox, on each kind of CI host, and compares the results."""
 
 import argparse
-import fcntl
 import os
 import shutil
 import sys
@@ -12,7 +11,7 @@ from statistics import median
 from projects_fix import prove_fix
 from projects_job import HOSTS, THIS_HOST, USERS, BenchmarkError, Job, Outcome
 from projects_list import FILE_CHURNS, PROJECTS
-from projects_prepare import install_debian_packages, prepare, progress
+from projects_prepare import claim, install_debian_packages, prepare, progress
 from projects_recipe import Project
 from scale_job import BINARY
 
@@ -124,22 +123,6 @@ def choose_projects(arguments: argparse.Namespace) -> list[Project]:
     if arguments.fix and not (chosen := [project for project in chosen if project.bug]):
         raise BenchmarkError("none of these projects has a bug to plant")
     return chosen
-
-
-def claim(work: Path) -> None:
-    """Makes the work folder, and holds it until this process ends."""
-    os.umask(0o022)
-    work.mkdir(parents=True, exist_ok=True)
-    # Root runs programs from this folder, and anyone may have made it first.
-    if work.stat().st_uid or work.stat().st_mode & 0o022:
-        raise BenchmarkError(f"{work} must belong to root, and nobody else may write in it")
-    if closed := [folder for folder in (work, *work.parents) if not folder.stat().st_mode & 0o001]:
-        raise BenchmarkError(f"an ordinary user cannot enter {closed[0]}; choose another --work")
-    try:
-        fcntl.flock(os.open(work / "lock", os.O_RDONLY | os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise BenchmarkError(f"another run is using {work}") from None
-    (work / "logs").mkdir(exist_ok=True)
 
 
 def run(arguments: argparse.Namespace) -> bool:

@@ -1,5 +1,6 @@
 """Installs toolchains, fetches sources and prepares each job as CI would. Finished steps are not repeated."""
 
+import fcntl
 import functools
 import os
 import re
@@ -19,6 +20,22 @@ NETWORK_VARIABLE = re.compile(r"CERT|CA_BUNDLE|_PROXY$|INDEX|REGISTRY$", re.IGNO
 
 def progress(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+def claim(work: Path) -> None:
+    """Makes the work folder, and holds it until this process ends."""
+    os.umask(0o022)
+    work.mkdir(parents=True, exist_ok=True)
+    # Root runs programs from this folder, and anyone may have made it first.
+    if work.stat().st_uid or work.stat().st_mode & 0o022:
+        raise BenchmarkError(f"{work} must belong to root, and nobody else may write in it")
+    if closed := [folder for folder in (work, *work.parents) if not folder.stat().st_mode & 0o001]:
+        raise BenchmarkError(f"an ordinary user cannot enter {closed[0]}; choose another --work")
+    try:
+        fcntl.flock(os.open(work / "lock", os.O_RDONLY | os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise BenchmarkError(f"another run is using {work}") from None
+    (work / "logs").mkdir(exist_ok=True)
 
 
 def is_installed(package: str) -> bool:
