@@ -89,6 +89,7 @@ def measure(agent: Agent, scenario: str, exact: bool, extra: str, root: Path) ->
         cpu, start, rss = children_cpu(), time.monotonic(), 0
         process = subprocess.Popen([*argv, PROMPT], cwd=repo, env=env, stdin=subprocess.DEVNULL, stdout=out, stderr=err)
         watchdog = threading.Timer(TRAJECTORY_TIMEOUT_S if trajectory else TIMEOUT_S, process.kill)
+        watchdog.daemon = True  # or an interrupted run would wait for it
         watchdog.start()
         while exact and not trajectory and process.poll() is None:  # sampling would disturb a timed run
             rss = max(rss, tree_rss())
