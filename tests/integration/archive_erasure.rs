@@ -245,7 +245,7 @@ fn many_runs_are_named_in_several_small_entries() {
         job.write(entry_path(&job, number).to_str().unwrap(), bytes);
         job.write(&format!("../archive/runs/{number:032}/answer.md"), "ann@example.com");
     }
-    let line = documented("docs/erasure.md", "archive erase --address");
+    let line = documented("docs/sessions.md", "archive erase --address");
     let program = PathBuf::from(env!("CARGO_BIN_EXE_counterfoil"));
     job.sh(&format!("export USER=clerk PATH='{}':$PATH\n{line}", program.parent().unwrap().display()));
     assert_eq!(holding(&job, "ann@"), [""; 0]);

@@ -16,8 +16,8 @@ const STAND_INS: [(&str, &str); 4] = [
     // These ask at a terminal.
     (r"(?m)(approve last|memory (trust|forget) \w+)", "$1 --yes"),
 ];
-/// Pages whose commands continue their one TOML sample, as this file.
-const SAMPLE_FILES: [(&str, &str); 1] = [("docs/organisation.md", "policy.toml")];
+/// Pages whose commands continue their sample of an organisation's policy, as this file.
+const SAMPLE_FILES: [(&str, &str); 1] = [("docs/policy.md", "policy.toml")];
 /// The `rollout` test runs every block of this page, against a bucket.
 const ROLLOUT: &str = "docs/rollout.md";
 /// The `keyless` tests run the commands of this page, and that of its workflow, against a Sigstore instance.
@@ -157,11 +157,9 @@ fn run_block(page: &Page, script: &str) {
     job.write(CONFIG, format!("default_provider = 'llama.cpp'\n{tables}"));
     let mut prepare = String::new();
     if let Some((_, file)) = SAMPLE_FILES.iter().find(|(name, _)| *name == page.name) {
+        let sample = page.samples("toml").into_iter().find(|text| text.contains("[organisation]")).unwrap();
         // The sample must not expire with the calendar.
-        job.write(
-            file,
-            Regex::new(r"expires = \d+").unwrap().replace(&page.samples("toml")[0], "expires = 9999").as_bytes(),
-        );
+        job.write(file, Regex::new(r"expires = \d+").unwrap().replace(&sample, "expires = 9999").as_bytes());
         prepare += &format!("counterfoil policy sign {file}\n");
     }
     if script.contains("counterfoil archive erase") {
