@@ -519,5 +519,5 @@ fn a_credentials_file_is_read_as_it_was_saved_or_its_fault_is_named() {
 
     open("s3://bucket/a", aws, "made-up\n").says("AccessDenied");
     let key = r#"{"private_key": "", "private_key_id": "", "client_email": "", "disable_oauth": true}"#;
-    open("gs://bucket/a", google, &format!("\u{feff}{key}\r\n")).says("AccessDenied");
+    open("gs://bucket/a", google, &format!("\u{feff}{key}\r\n")).says("403 Forbidden");
 }

@@ -99,6 +99,12 @@ fn the_key_holder_cannot_keep_a_timestamp_for_a_new_attestation() {
     fails(&job, "attestation.tsr is for other data");
 }
 
+/// A bundle is resumed only at its commit. The fixtures keep that commit's name and file, but no repository.
+fn at_stored_base(job: &Job) {
+    job.write("invoice.sh", "net=$price\necho \"$net\"\n");
+    job.sh("git init -q && git add invoice.sh && echo e3adce6f4659e33da140b6dcff4af5917feb5255 >.git/HEAD");
+}
+
 /// With a copy of the stored archive in `../archive`.
 fn with_archive() -> Job {
     let job = restored();
@@ -131,6 +137,7 @@ fn an_archive_keeps_its_claims_and_takes_further_entries() {
     let job = with_archive();
     job.write(CONFIG, format!("[archive]\nurl = 'file://{}/archive'", job.root.display()));
     job.sh(&format!("cp -R ../archive/runs/{FIRST_ARCHIVED} ../first"));
+    at_stored_base(&job);
     job.play([], &["--resume", "../first"]).says(ERASED).ended("error", 1);
 
     let entries = || std::fs::read_dir(job.path("../archive/ledger")).unwrap().count();
@@ -156,6 +163,7 @@ fn a_bundle_with_findings_and_connections_verifies_and_is_resumed() {
     assert_eq!(job.cli(&["export", "--from", &bundle, "--out", "fleet"]).code, 0);
     assert_eq!(job.report("fleet")["exceptions"]["connections_refused"], 1);
 
+    at_stored_base(&job);
     let model = Model::script([Reply::done()]);
     job.run(&model, &["--resume", &bundle]).ended("completed", 0);
     assert!(model.requests()[0].text.contains("This keeps only the last price."));
@@ -188,7 +196,7 @@ fn a_signed_policy_binds_a_run_and_is_known_in_its_bundle() {
     let model = Model::script([Reply::done()]);
     let mut agent = job.agent(&model, &[]);
     agent.env("COUNTERFOIL_ORG_POLICY", stored("organisation/policy.toml")).env("COUNTERFOIL_ORG_POLICY_KEY", &key);
-    Run::of(&mut agent).says("lasting_key").ended("error", 1);
+    Run::of(&mut agent).says("requires a lasting signing key").ended("error", 1);
     Run::of(agent.env("COUNTERFOIL_SIGNING_KEY", crate::evidence::PRIVATE)).says("budget 500000").ended("completed", 0);
     assert_eq!(job.cli(&["export", "--from", &stored("review"), "--organisation-key", &key, "--out", "fleet"]).code, 0);
 }

@@ -15,7 +15,7 @@ const TICKS: &str = "ticks.txt";
 /// A command that leaves a process which keeps writing to the workspace, and returns once it has begun.
 pub fn command(rng: &mut Rng) -> String {
     let tick = format!("echo tick >> {TICKS}");
-    // Each ends by itself in time, should the runner fail to end it.
+    // Each ends by itself in time, should counterfoil fail to end it.
     let ticking = format!("while ((SECONDS < 200)); do {tick}; sleep 0.05; done");
     let script = pick(
         rng,

@@ -42,7 +42,7 @@ impl Plan {
         // In turn, so that a few seeds meet them all, and 60 meet every pair.
         let (fault, host) = (Fault::ALL[seed as usize % Fault::ALL.len()], HOSTS[seed as usize % HOSTS.len()]);
         let (api, budget) = (pick(rng, &APIS), pick(rng, &budgets));
-        // A signal would reach the shell that holds the small disk, and not the runner.
+        // A signal would reach the shell that holds the small disk, and not counterfoil.
         let can_be_full = *HAS_NAMESPACES && fault.signal().is_none();
         // Only a run that finishes has much to publish.
         let may_finish = budget > 30_000 && !fault.stops_writes() && fault.signal().is_none();
