@@ -51,7 +51,8 @@ def request(job: Job, files: int) -> Samples:
     yield "a fix of every file", job.run([call("bash", command="sed -i s/stage/phase/ *")], "--export", out)
     yield "verify, zipped", job.counterfoil("verify", shutil.make_archive(out, "zip", out))
     job.prepare("git checkout -q .")
-    yield "publish --as pull-request", job.counterfoil("publish", out, "--as=pull-request", "--dry-run", shows="propose")
+    proposed = job.counterfoil("publish", out, "--as=pull-request", "--dry-run", shows="propose")
+    yield "publish --as pull-request", proposed
     yield "doctor", job.counterfoil("doctor")
 
 

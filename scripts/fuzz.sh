@@ -22,6 +22,7 @@ build() {
 
 isolated() { # target, libFuzzer's arguments
   mkdir -p "$built/fuzz/$1/corpus"
+  # shellcheck disable=SC2016 # The inner shell expands these.
   FUZZ_TARGET=$1 FUZZ_CORPUS=$built/fuzz/$1/corpus TMPDIR=$scratch nice unshare --map-root-user --net \
     sh -ec 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up; exec "$@"' sh "$fuzzer" -timeout=10 "${@:2}"
 }

@@ -138,7 +138,7 @@ fn an_archive_keeps_its_claims_and_takes_further_entries() {
     job.write(CONFIG, format!("[archive]\nurl = 'file://{}/archive'", job.root.display()));
     job.sh(&format!("cp -R ../archive/runs/{FIRST_ARCHIVED} ../first"));
     at_stored_base(&job);
-    job.play([], &["--resume", "../first"]).says(ERASED).ended("error", 1);
+    assert_eq!(job.play([], &["--resume", "../first"]).says(ERASED).says("session 1010").code, 1);
 
     let entries = || std::fs::read_dir(job.path("../archive/ledger")).unwrap().count();
     let before = entries();
@@ -165,7 +165,7 @@ fn a_bundle_with_findings_and_connections_verifies_and_is_resumed() {
 
     at_stored_base(&job);
     let model = Model::script([Reply::done()]);
-    job.run(&model, &["--resume", &bundle]).ended("completed", 0);
+    assert_eq!(job.run(&model, &["--resume", &bundle]).says("out 11 · cached 0 · session 5221").code, 0);
     assert!(model.requests()[0].text.contains("This keeps only the last price."));
 }
 
