@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 
-/// Kept between runs, so that the dependencies are built once.
+/// Apart from the binary that the other tests are running.
 fn build_dir() -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join("install")
 }
@@ -15,6 +15,8 @@ fn build_dir() -> PathBuf {
 fn cargo(subcommand: &str) -> Command {
     let mut command = Command::new(env!("CARGO"));
     command.current_dir(CHECKOUT).args([subcommand, "--locked", "--target-dir"]).arg(build_dir());
+    // The dependencies that were built for the tests are used again.
+    command.env("CARGO_BUILD_BUILD_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).parent().expect("the target folder"));
     command
 }
 
