@@ -4,7 +4,7 @@ pub mod gateway;
 pub mod sigstore;
 pub mod timestamp;
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::error::Error;
 use std::io;
 use std::path::Path;
@@ -53,6 +53,8 @@ pub struct Endpoint {
     idle_timeout: Duration,
     /// Made on first use: loading the system's certificates takes longer than the rest of start-up.
     client: OnceCell<Client>,
+    reuses_connections: Cell<bool>,
+    client_without_reuse: OnceCell<Client>,
 }
 
 impl ConnectOptions<'_> {
@@ -75,11 +77,14 @@ impl Endpoint {
             authorities: options.ca_file.map(authorities).transpose()?.unwrap_or_default(),
             idle_timeout: options.idle_timeout,
             client: OnceCell::new(),
+            reuses_connections: true.into(),
+            client_without_reuse: OnceCell::new(),
         })
     }
 
     pub fn client(&self) -> Result<&Client, Failure> {
-        if let Some(client) = self.client.get() {
+        let kept = if self.reuses_connections.get() { &self.client } else { &self.client_without_reuse };
+        if let Some(client) = kept.get() {
             return Ok(client);
         }
         let client = self.build().map_err(|error| {
@@ -89,7 +94,12 @@ impl Endpoint {
             );
             Failure::new(ErrorCode::Configuration, message)
         })?;
-        Ok(self.client.get_or_init(|| client))
+        Ok(kept.get_or_init(|| client))
+    }
+
+    /// Each later request gets a new connection.
+    pub fn stop_reusing_connections(&self) {
+        self.reuses_connections.set(false);
     }
 
     fn build(&self) -> reqwest::Result<Client> {
@@ -97,6 +107,7 @@ impl Endpoint {
             .user_agent(concat!("counterfoil/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
             .retry(reqwest::retry::never())
+            .pool_max_idle_per_host(if self.reuses_connections.get() { usize::MAX } else { 0 })
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(self.idle_timeout);
         let builder = match &self.proxy {

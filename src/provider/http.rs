@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue, SERVER};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde_json::Value;
 
@@ -107,6 +107,10 @@ impl Server {
             }
             Err(error) => return Err(transport_error(error)),
         };
+        // It promises to keep the connection and then closes it. A request lost that way would be charged in full.
+        if response.headers().get(SERVER).is_some_and(|name| name == "llama.cpp") {
+            self.endpoint.stop_reusing_connections();
+        }
         let status = response.status();
         if status.is_success() {
             self.has_tried_new_key.set(false);

@@ -213,3 +213,19 @@ fn an_answer_from_a_quarter_of_the_prompt_is_a_context_error() {
         assert_eq!(run.says("context_window").ended("error", 1)["code"], "context");
     }
 }
+
+#[test]
+fn no_request_is_lost_on_a_connection_that_llama_cpp_is_about_to_close() {
+    let model = Model::with(|number, request| {
+        let body = if number < 3 { Reply::bash(&format!("echo {number}")) } else { Reply::done() }.sse(request);
+        let head = "HTTP/1.1 200 OK\r\nKeep-Alive: timeout=5, max=100\r\nServer: llama.cpp";
+        Response::Raw(Box::new(move |out| {
+            write!(out, "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len())?;
+            // On a busy machine the real server closes this late, too.
+            std::thread::sleep(std::time::Duration::from_secs(2));
+            Ok(())
+        }))
+    });
+    let run = Job::new().run(&model, &[]);
+    assert_eq!(run.ended("completed", 0)["estimated"], 0, "{}", run.stderr);
+}
