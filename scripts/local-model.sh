@@ -112,7 +112,7 @@ serve_llama_cpp() { # extra flags
   template=$(jinja_template)
   MKL_NUM_THREADS=$threads exec "$cache/llama.cpp/bin/llama-server" -m "$cache/model.gguf" -a smollm2 \
     --host 127.0.0.1 --port "$port" -c "$context" -np 1 -t "$threads" --offline --no-ui --cache-ram 0 --temp 0 \
-    -fa on -ctk q8_0 -ctv q8_0 --jinja --chat-template "${template/@EXAMPLES@/"$(examples)"}" "$@"
+    -fa on --jinja --chat-template "${template/@EXAMPLES@/"$(examples)"}" "$@"
 }
 
 serve_ollama() {
