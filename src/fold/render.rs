@@ -10,6 +10,8 @@ use crate::text::cut;
 
 /// With the notes that follow it, repetitive output stays under 6,000 bytes.
 const FOLDED_BYTES: usize = 5400;
+/// For output in which much repeats, but not most: its start and its end would be largely more of the same.
+const MIXED_BYTES: usize = 12_000;
 /// A shape is common once this many lines have it.
 const COMMON: u64 = 8;
 /// So many shapes that repeat equally often are a report, such as a traceback, and no list of progress.
@@ -26,13 +28,15 @@ struct Candidate {
 impl Shortener {
     pub fn finish(self) -> String {
         let (candidates, repeated_percent) = self.candidates();
-        let is_repetitive = repeated_percent >= 75;
-        let room = if is_repetitive { self.room.min(FOLDED_BYTES) } else { self.room };
-        let size: fn(&str) -> usize = if is_repetitive { str::len } else { |text| text.chars().count() };
+        let (room, size): (_, fn(&str) -> usize) = match repeated_percent {
+            75.. => (self.room.min(FOLDED_BYTES), str::len),
+            40.. => (self.room.min(MIXED_BYTES), str::len),
+            _ => (self.room, |text| text.chars().count()),
+        };
         let room = room.saturating_sub(gap(&(self.lines..2 * self.lines + 2)).len() + 2);
         let (head_room, tail_room) = match repeated_percent {
             75.. => (room / 12, room / 7),
-            40.. => (room / 3, room / 3),
+            40.. => (room / 5, room / 5),
             _ => (room / 2, room / 2),
         };
         let (head, tail) = (fit(cut::head, &self.head, head_room, size), fit(cut::tail, &self.tail, tail_room, size));
