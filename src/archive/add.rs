@@ -99,6 +99,7 @@ impl Delivery {
             !is_sensitive && record.erasure.is_none() && is_as_settled && !is_poorer
         });
         bundles::upload(&ledger.store, &run, files).await?;
+        bundles::remove_drafts(&ledger.store, &run)?;
 
         let attachments = stored_sizes(ledger, &run).await?;
         let missing = expected.iter().flatten().find(|(name, size)| attachments.get(*name) != Some(size));

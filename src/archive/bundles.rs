@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 
 use super::{Store, failure};
-use crate::evidence::{BundleFiles, EVIDENCE, SIGNATURE};
+use crate::evidence::{BundleFiles, EVIDENCE, JOURNAL_DIR, SIGNATURE};
 use crate::outcome::Failure;
+use crate::tree;
 
 pub(super) const FOLDER: &str = "runs";
 
@@ -31,6 +32,17 @@ pub(super) async fn upload(store: &Store, run: &str, mut files: BundleFiles) -> 
     };
     // The signature comes last, so that half a bundle never verifies.
     let signature = files.remove_entry(&format!("{EVIDENCE}/{SIGNATURE}"));
-    try_join_all(files.into_iter().map(&put)).await?;
+    // Each write is awaited even if another fails, since one that is abandoned leaves a draft in a folder.
+    join_all(files.into_iter().map(&put)).await.into_iter().collect::<Result<(), _>>()?;
     try_join_all(signature.map(&put)).await.map(drop)
+}
+
+/// A killed upload leaves drafts, and a bundle with a file too many does not verify.
+pub(super) fn remove_drafts(store: &Store, run: &str) -> Result<(), Failure> {
+    for part in ["", EVIDENCE, &format!("{EVIDENCE}/{JOURNAL_DIR}")] {
+        for draft in store.drafts(&format!("{FOLDER}/{run}/{part}"))? {
+            tree::remove(&draft).map_err(|cause| failure(format!("cannot delete {}: {cause}", draft.display())))?;
+        }
+    }
+    Ok(())
 }

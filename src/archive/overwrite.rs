@@ -1,4 +1,4 @@
-//! Replaces and deletes objects. Only an erasure does, so only its credential needs those rights.
+//! Replaces and deletes objects. In a bucket only an erasure does, so only its credential needs those rights.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;

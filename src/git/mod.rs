@@ -41,7 +41,7 @@ pub use patched_tree::{PatchError, PatchedTree};
 pub use scratch::{NewCommit, Scratch, ScratchError, TreeChange, TreeEntry};
 pub use stand_in::StandIn;
 pub use submodule::{GITLINK, Position};
-pub use transfer::Server;
+pub use transfer::{NO_BRANCHES, Server};
 
 /// Overrides every setting through which plumbing would start a program.
 const NO_PROGRAMS: [&str; 4] = ["-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"];

@@ -39,6 +39,8 @@ impl Server {
     }
 }
 
+pub const NO_BRANCHES: &str = "the server's answer lists no branch at all";
+
 impl Scratch {
     pub fn is_branch_name(&self, branch: &str) -> bool {
         self.run(&["check-ref-format", &format!("refs/heads/{branch}")], b"").is_ok()
@@ -47,7 +49,11 @@ impl Scratch {
     /// The commit that the server's branch is at, if it has that branch.
     pub fn branch_on(&self, server: &Server, branch: &str) -> Result<Option<String>, GitError> {
         let name = format!("refs/heads/{branch}");
-        let listing = self.contact(server, &["ls-remote", "--heads", "--", &server.url, &name])?;
+        let listing = self.contact(server, &["ls-remote", "--heads", "--", &server.url])?;
+        // Git takes any other page, such as a notice of maintenance, for a repository without branches.
+        if listing.is_empty() {
+            return Err(GitError::Failed { command: "ls-remote".to_owned(), said: NO_BRANCHES.to_owned() });
+        }
         let listing = listing.to_str_lossy();
         let mut branches = listing.lines().filter_map(|line| line.split_once('\t'));
         Ok(branches.find(|(_, its)| *its == name).map(|(id, _)| id.to_owned()))

@@ -148,7 +148,7 @@ fn refused(reason: String) -> ProposalError {
 
 fn unreachable(error: GitError) -> ProposalError {
     let GitError::Failed { said, .. } = &error else { return error.into() };
-    if BROKE_OFF.is_match(said) && !WILL_RECUR.is_match(said) {
+    if said == git::NO_BRANCHES || (BROKE_OFF.is_match(said) && !WILL_RECUR.is_match(said)) {
         return ProposalError::Transient(format!("{error}; check the server's address, and that it is up"));
     }
     ProposalError::Failed(format!(

@@ -277,6 +277,18 @@ fn a_bundle_that_was_not_uploaded_is_added_once_it_verifies() {
 }
 
 #[test]
+fn adding_a_bundle_clears_what_its_killed_upload_left() {
+    let job = archived_job("");
+    let folder = format!("../archive/runs/{}", not_uploaded(&job, "A walrus", &[]));
+    for draft in ["answer.md#1", "evidence/report.html#1", "evidence/journal/run.jsonl#2"] {
+        job.write(&format!("{folder}/{draft}"), "half");
+    }
+    ok(add(&job));
+    assert!(files(&job, &folder) == files(&job, "../out"));
+    ok(job.cli(&["export", "--from", &format!("file://{}/archive", job.root.display()), "--out", "../audit"]));
+}
+
+#[test]
 fn a_run_is_settled_once_however_many_add_it() {
     let job = archived_job("");
     work(&job, [Reply::done()], &["--export", "../out"]);

@@ -78,6 +78,7 @@ fn a_failure_to_learn_the_account_leads_to_no_guess_and_no_second_comment() {
 fn a_transfer_by_git_is_tried_again_unless_it_was_forbidden() {
     for (method, path, fault, code) in [
         ("GET", "/info/refs", Fault::Status(503), 0),
+        ("GET", "/info/refs", Fault::Status(200), 0),
         ("POST", "/git-upload-pack", Fault::AnswerLost, 0),
         ("POST", "/git-receive-pack", Fault::GatewayGaveUp, 0),
         ("POST", "/git-receive-pack", Fault::Status(403), 1),
