@@ -220,7 +220,9 @@ impl View {
         } else {
             self.grants.plan.hide(holding.path.clone());
         }
-        Ok(self.record.holding.insert(holding).clone())
+        self.record.holding = Some(holding.clone());
+        // The supervisor can then remove the folder, even if we are killed before the first move.
+        self.record.save_in(&self.record.private).map(|()| holding)
     }
 
     /// Returns where the path will be.

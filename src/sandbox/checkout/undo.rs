@@ -51,7 +51,12 @@ impl UndoRecord {
         }
         notices.extend(self.settle_nested(search_path, when));
         if !self.keeps_holding {
-            tree::remove(&self.private.join(FILE))?;
+            // If we are killed from here on, the supervisor must remove the holding folder, and repeat nothing else.
+            let UndoRecord { run, top, private, holding, .. } = self.clone();
+            let rest = UndoRecord { run, top, private, holding, ..UndoRecord::default() };
+            if rest.holding.is_none() || rest.save_in(&self.private).is_err() {
+                tree::remove(&self.private.join(FILE))?;
+            }
         }
         self.private_link.iter().try_for_each(|link| tree::remove(&link.0))?;
         if let Some(holding) = &self.holding {
@@ -59,6 +64,9 @@ impl UndoRecord {
                 notices.extend(self.displacement_notice(&Vec::from_iter(self.displace(&holding.path)?)));
             }
             tree::remove(&holding.path.join(FILE)).and_then(|()| tree::remove(&holding.path))?;
+            if !self.keeps_holding {
+                tree::remove(&self.private.join(FILE))?;
+            }
         }
         Ok(notices)
     }

@@ -142,19 +142,21 @@ impl UndoRecord {
 
     /// Saves a copy for the supervisor and, if anything is to be moved, another for the next run.
     pub fn save(&self) -> io::Result<()> {
-        let text = serde_json::to_vec(self)?;
-        for folder in self.holding.iter().map(|holding| &holding.path).chain([&self.private]) {
-            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-            draft.write_all(&text)?;
-            if *folder != self.private {
-                draft.as_file().sync_data()?;
-            }
-            draft.persist(folder.join(FILE))?;
-        }
+        self.holding.iter().try_for_each(|holding| self.save_in(&holding.path))?;
+        self.save_in(&self.private)?;
         match self.private_link.as_ref().filter(|link| !tree::is_there(&link.0)) {
             Some(link) => std::os::unix::fs::symlink(&self.private, &link.0).map_err(tree::about(&link.0)),
             None => Ok(()),
         }
+    }
+
+    pub fn save_in(&self, folder: &Path) -> io::Result<()> {
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        draft.write_all(&serde_json::to_vec(self)?)?;
+        if folder != self.private {
+            draft.as_file().sync_data()?;
+        }
+        draft.persist(folder.join(FILE)).map(drop).map_err(Into::into)
     }
 
     /// Holds copies of the git folders in a holding folder that lies inside the checkout, where `git clean` can remove
