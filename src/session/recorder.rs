@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::screen::NO_LOCAL_MODEL;
-use crate::evidence::event::{Content, Event, Payload, Redactions, SessionEnded, ToolStatus, Totals, Verdict};
+use crate::evidence::event::{Content, Event, Payload, Redactions, SessionEnded, ToolStatus, Totals, Usage, Verdict};
 use crate::evidence::findings::Finding;
 use crate::evidence::journal::{Journal, JournalPosition};
 use crate::net::gateway::ConnectionLog;
@@ -29,6 +29,8 @@ pub struct Recorder<'a> {
     redactor: Redactor,
     observer: &'a dyn Observer,
     totals: RefCell<Totals>,
+    /// Each `Usage` that the journal refused, with the call of its sub-agent.
+    unwritten_usage: RefCell<Vec<(Usage, Option<String>)>>,
     refusals: RefCell<Refusals>,
     findings: RefCell<Option<Vec<Finding>>>,
     sensitive: Arc<AtomicBool>,
@@ -49,6 +51,7 @@ impl<'a> Recorder<'a> {
             redactor,
             observer,
             totals: RefCell::default(),
+            unwritten_usage: RefCell::default(),
             refusals: RefCell::default(),
             findings: RefCell::default(),
             connections: ConnectionLog::new(sensitive.clone()),
@@ -115,13 +118,28 @@ impl<'a> Recorder<'a> {
         // Reasoning cannot be redacted and must go back to its sender, so the transcript may have to do without it.
         let unstored =
             content.as_mut().and_then(|content| content.opaque.take_if(|opaque| !self.redactor.may_store(opaque)));
-        let appended =
-            self.journal.borrow_mut().append(payload, content, redactions, PARENT_CALL.try_with(String::clone).ok());
-        let mut event = appended?;
+        let parent = PARENT_CALL.try_with(String::clone).ok();
+        let usage = if let Payload::Usage(usage) = &payload { Some(usage.clone()) } else { None };
+        let append = || Ok(self.journal.borrow_mut().append(payload, content, redactions, parent.clone())?);
+        let mut event = self.write_late_usage().and_then(|()| append()).inspect_err(|_| {
+            let owed = usage.map(|usage| (Usage { raw: Default::default(), ..usage }, parent.clone()));
+            self.unwritten_usage.borrow_mut().extend(owed);
+        })?;
         if let (Some(content), Some(_)) = (&mut event.content, &unstored) {
             content.opaque = unstored;
         }
         Ok(event)
+    }
+
+    /// Without its `Usage`, an attempt that is followed by an error would pass for free in the ledger and in a resume.
+    fn write_late_usage(&self) -> Result<(), Failure> {
+        let mut unwritten = self.unwritten_usage.borrow_mut();
+        while let Some((usage, parent)) = unwritten.last().cloned() {
+            let event = self.journal.borrow_mut().append(Payload::Usage(usage), None, Redactions::new(), parent)?;
+            unwritten.pop();
+            self.observer.event(&event);
+        }
+        Ok(())
     }
 
     /// Only for events that nobody has been shown.
@@ -238,5 +256,42 @@ impl<'a> Recorder<'a> {
     /// For the room that it keeps. Events go through [`Self::record`].
     pub fn journal_mut(&self) -> RefMut<'_, Journal> {
         self.journal.borrow_mut()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::evidence::event::Purpose;
+    use crate::outcome::ErrorCode;
+    use crate::tokens::Tokens;
+
+    impl Observer for RefCell<Vec<Payload>> {
+        fn event(&self, event: &Event) {
+            self.borrow_mut().push(event.payload.clone());
+        }
+
+        fn notice(&self, _: &str) {}
+    }
+
+    #[test]
+    fn usage_that_the_journal_refused_is_written_before_the_next_event_and_counted_once() {
+        let (data, shown) = (tempfile::tempdir().unwrap(), RefCell::new(Vec::new()));
+        let recorder = Recorder::new(Journal::create(data.path()).unwrap(), Redactor::default(), &shown);
+        let too_long = Usage {
+            provider: "local".to_owned(),
+            model: "small".to_owned(),
+            purpose: Purpose::Closing,
+            tokens: Tokens { input: 70, ..Tokens::default() },
+            estimated: false,
+            charged: 70,
+            raw: [("x ".repeat(1 << 19), 1)].into(),
+        };
+        recorder.record(Payload::Usage(too_long), None).unwrap_err();
+        let no_patch = Payload::Error { code: ErrorCode::Changes, message: "no room".to_owned(), fatal: false };
+        recorder.record(no_patch, None).unwrap();
+
+        assert!(matches!(shown.borrow()[..], [Payload::Usage(Usage { charged: 70, .. }), Payload::Error { .. }]));
+        assert_eq!((recorder.journal().chain().events, recorder.totals.borrow().total), (2, 70));
     }
 }
