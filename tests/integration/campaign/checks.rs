@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 
+use super::archive::Trouble;
 use super::journal::{Journal, marks_in, whole_lines};
 use super::machine::{BUNDLE, Fault};
 use super::model::{Books, NOTES};
@@ -171,6 +172,10 @@ fn evidence_holds(trial @ Trial { plan, job, outcome, .. }: &Trial, journal: &Jo
         // The upload comes after the seal, so only the journal can say that it failed.
         let later = journal.0.get(whole_lines(&sealed.path()).len()..);
         let is_whole = later.is_some_and(|later| later.iter().all(|event| event["payload"]["code"] == "archive"));
+        // If its own disk is too full for that, it gives up the ending that has become wrong.
+        let is_upload_hindered = plan.archive.is_some_and(|terms| terms.trouble != Trouble::None);
+        let lost_its_ending = is_upload_hindered && plan.fault.stops_writes() && journal.ended().is_none();
+        let is_whole = is_whole || (later.is_none() && lost_its_ending && outcome.status.code() == Some(1));
         require!(is_whole, "the bundle verifies, with another journal");
         let has_patch = journal.this_run().any(|event| event["payload"]["patch_sha256"].is_string());
         require!(job.path(BUNDLE).join("changes.patch").exists() == has_patch, "the bundle verifies without its patch");
